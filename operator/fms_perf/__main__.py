@@ -1,0 +1,3 @@
+from fms_perf.cli.app import main
+
+main()

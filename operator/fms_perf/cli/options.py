@@ -1,0 +1,141 @@
+"""Flags that several commands share. Those of a Benchmark are shorthand for its fields."""
+
+import shlex
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from cyclopts import Parameter
+
+from fms_perf.errors import UsageError
+
+if TYPE_CHECKING:
+    from fms_perf.spec.benchmark import Benchmark
+
+Format = Literal["table", "json", "markdown", "csv", "junit", "html"]
+Output = Annotated[Format, Parameter(name=["--output", "-o"], help="The format of the result on standard output.")]
+Results = Annotated[Path, Parameter(env_var="FMS_PERF_RESULTS", help="The folder of stored runs.")]
+File = Annotated[
+    str, Parameter(name=["--filename", "-f"], allow_leading_hyphen=True, help="A Benchmark file; - is standard input.")
+]
+DEFAULT_RESULTS = Path("fms-perf-results")
+
+
+@Parameter(name="*", group="Cluster")
+@dataclass(frozen=True)
+class ClusterFlags:
+    namespace: Annotated[str | None, Parameter(name=["--namespace", "-n"])] = None
+    """By default the context's."""
+    context: str | None = None
+    """The kubeconfig context."""
+    kubeconfig: Path | None = None
+    """By default $KUBECONFIG, ~/.kube/config, or the pod's service account."""
+    prometheus_url: Annotated[str | None, Parameter(env_var="FMS_PERF_PROMETHEUS_URL")] = None
+    """Where DCGM metrics are. On OpenShift it is found without this."""
+
+
+@Parameter(name="*", group="Benchmark")
+@dataclass(frozen=True)
+class BenchmarkFlags:
+    name: str | None = None
+    """The name that results are stored under."""
+    backend: Literal["pytorchjob", "trainjob", "job", "local"] | None = None
+    """By default pytorchjob for images, and local otherwise."""
+    repository: str | None = None
+    """Where bare tags are. By default quay.io/modh/fms-hf-tuning."""
+    trainer: Literal["fms", "builtin"] | None = None
+    """The image's launcher, or a plain Hugging Face Trainer."""
+    command: str | None = None
+    """Run this command line as the trainer."""
+    model: str | None = None
+    """A hub name or a folder. By default a small random Llama."""
+    random_weights: bool | None = None
+    """Build the model from its config alone."""
+    dataset: str | None = None
+    """synthetic (the default), random-tokens, alpaca, or a JSON or JSONL file."""
+    dataset_replication: Annotated[str | None, Parameter(env_var="DATASET_REPLICATION")] = None
+    """Copies of the dataset, such as 0.1 or 2.5."""
+    skip_train_iteration_range: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None
+    """Iterations whose batches are dropped, such as 2-4 7-11."""
+    gpus: str | None = None
+    """GPUs a node. Several counts, such as 1,2,4, measure scaling."""
+    nodes: int | None = None
+    """Nodes a trial."""
+    concurrency: int | None = None
+    """Also run this many copies at once, and compare with one alone."""
+    threshold: str | None = None
+    """The change in step time that matters. By default 5%."""
+    max_runs: int | None = None
+    """The most runs of each variant. By default 30."""
+    budget: str | None = None
+    """The most device time to spend, such as 30m."""
+    timeout: str | None = None
+    """The longest that one trial may run. By default 6h."""
+    full: bool | None = None
+    """Run every trial to its end."""
+    queue: str | None = None
+    """A Kueue LocalQueue."""
+    hold: bool | None = None
+    """Keep the pod of a failed trial running, for debugging."""
+    set: list[str] | None = None
+    """Any field, as path=value, such as args.learning_rate=5e-5."""
+
+    def benchmark(self, document: dict[str, Any], source: str = "") -> "Benchmark":
+        """The Benchmark in a document, with these flags laid over it."""
+        from fms_perf.spec import files
+
+        spec = document.setdefault("spec", {})
+        for path, value in self._fields().items():
+            if value is not None:
+                files.assign(spec, path, value)
+        for setting in self.set or ():
+            path, equals, text = setting.partition("=")
+            if not equals:
+                raise UsageError(f"--set {setting}: write it as path=value.")
+            files.assign(spec, path, files.parse_yaml(text, f"--set {path}", tuple(files.field_path(path))))
+        if self.name:
+            document["metadata"] = {"name": self.name}
+        return files.validate(document, source)
+
+    def comparing(self, arguments: list[str], **spec: Any) -> "Benchmark":
+        """The Benchmark of the images, packages or environments named on a command line."""
+        from fms_perf.spec import variant
+
+        return self.benchmark({"spec": {"variants": variant.from_arguments(arguments), **spec}})
+
+    def from_file(self, name: str) -> "Benchmark":
+        from fms_perf.spec import files
+
+        try:
+            data = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
+        except OSError as error:
+            raise UsageError(f"Cannot read {name}: {error.strerror}.") from None
+        return self.benchmark(files.read_document(data, name), name)
+
+    def _fields(self) -> dict[str, Any]:
+        try:
+            counts = [int(count) for count in self.gpus.split(",")] if self.gpus else []
+        except ValueError:
+            raise UsageError(f"--gpus {self.gpus}: write a count, or several as in 1,2,4.") from None
+        try:
+            command = shlex.split(self.command) if self.command else None
+        except ValueError as error:
+            raise UsageError(f"--command: {error}.") from None
+        same = "backend repository trainer model random_weights skip_train_iteration_range nodes concurrency"
+        return {
+            **{name: getattr(self, name) for name in same.split()},
+            **{f"decision.{name}": getattr(self, name) for name in ("threshold", "max_runs", "budget", "timeout")},
+            "decision.full": self.full,
+            "cluster.queue": self.queue,
+            "cluster.hold": self.hold,
+            "command": command,
+            "dataset.source": self.dataset,
+            "dataset.replication": self.dataset_replication,
+            "gpus": counts[0] if len(counts) == 1 else None,
+            "matrix.gpus": counts if len(counts) > 1 else None,
+        }
+
+
+NO_FLAGS = BenchmarkFlags()
+CURRENT_CLUSTER = ClusterFlags()

@@ -1,0 +1,115 @@
+"""The one result model behind every output format. `-o json` prints it."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from fms_perf.judge.bisection import Bisection
+from fms_perf.judge.cells import CellResult
+from fms_perf.judge.changes import Finding, MetricChange, Verdict
+from fms_perf.judge.profiles import ProfileDiff
+from fms_perf.judge.ranking import Ranking
+from fms_perf.judge.rows import TableDiff
+from fms_perf.trial import Outcome, Record
+
+
+class GpuFigure(Record):
+    """One quantity on one GPU, over the measured steps of a variant's trials."""
+
+    variant: str
+    gpu: str
+    quantity: str
+    value: float
+    source: str
+    samples: int
+
+
+class Comparison(Record):
+    baseline: str
+    candidate: str
+    cell: dict[str, Any] = {}
+    verdict: Verdict
+    pairs: int
+    """Scored pairs; for runs that were not paired, the runs on the side that has fewer."""
+    paired: bool = True
+    final: bool = True
+    """False while more pairs could change the verdict and the limits allow them."""
+    more_pairs: int | None = None
+    """For an inconclusive verdict, how many more pairs would probably settle it."""
+    outcomes: tuple[Outcome, Outcome] = ("ok", "ok")
+    """For a side that does not run, why."""
+    metrics: dict[str, MetricChange] = {}
+    """`step_time`, `run_time`, `gpu_memory`, `host_memory`, `startup_time`, `loss`: those that were measured."""
+    projected_run_time: tuple[float, float] | None = None
+    packages: dict[str, tuple[str | None, str | None]] = {}
+    """Those that differ, likely suspects first."""
+    environment: dict[str, tuple[str | None, str | None]] = {}
+    arguments: dict[str, tuple[Any, Any]] = {}
+    images: tuple[str | None, str | None] = (None, None)
+    findings: list[Finding] = []
+    gpu: list[GpuFigure] = []
+    profile: ProfileDiff | None = None
+
+
+class Interference(Record):
+    """Step time with the other jobs running (`slowdown.candidate`) against alone (`slowdown.baseline`)."""
+
+    variant: str
+    model: str
+    cell: dict[str, Any] = {}
+    jobs: int
+    rounds: int
+    slowdown: MetricChange
+    overlap: float
+    """The least share of a job's measured steps during which all the others were training."""
+    against_baseline: MetricChange | None = None
+    """This variant's together/alone ratio against the baseline variant's."""
+
+
+class Scaling(Record):
+    variant: str
+    cell: dict[str, Any] = {}
+    gpus: int
+    throughput: float
+    """Work a second over all GPUs: tokens where they were counted, else per-GPU steps."""
+    efficiency: float
+    """Throughput a GPU, as a share of that at the smallest count."""
+
+
+class Result(Record):
+    format: Literal[1] = 1
+    name: str = ""
+    run: str = ""
+    """The id of the stored run."""
+    command: str = ""
+    """The command that reproduces it."""
+    finished: float | None = None
+    verdict: Verdict
+    error: str | None = None
+    """Why it could not run."""
+    device_seconds: float = 0
+    comparisons: list[Comparison] = []
+    findings: list[Finding] = []
+    """Those that belong to no single comparison."""
+    cells: list[CellResult] = []
+    interference: list[Interference] = []
+    scaling: list[Scaling] = []
+    ranking: Ranking | None = None
+    bisection: Bisection | None = None
+    table: TableDiff | None = None
+
+    @property
+    def exit_code(self) -> int:
+        return 1 if self.verdict == "regression" else 3 if self.error else 4 if self.verdict == "inconclusive" else 0
+
+    def document(self) -> dict[str, Any]:
+        """What `-o json` prints: a bisection's and a table's keys stand at the top level."""
+        document = self.model_dump(mode="json")
+        lifted = (document.pop("bisection") or {}) | (document.pop("table") or {})
+        return lifted | document
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    """The verdict of a whole, from those of its parts. Nothing measured is inconclusive."""
+    found = set(verdicts)
+    order: tuple[Verdict, ...] = ("regression", "inconclusive", "improvement", "unchanged")
+    return next((verdict for verdict in order if verdict in found), "inconclusive")

@@ -1,0 +1,7 @@
+"""Two benchmark tables, row by row."""
+
+from fms_perf.trial import Record
+
+
+class TableDiff(Record):
+    pass

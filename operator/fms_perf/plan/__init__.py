@@ -1,0 +1,1 @@
+"""A spec and the trials so far, to the next trials."""

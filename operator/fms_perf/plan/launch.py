@@ -1,0 +1,75 @@
+"""One trial to start, complete and frozen: a dry run and a real one use the same."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from fms_perf.judge.result import Result
+from fms_perf.spec.benchmark import Spec
+from fms_perf.spec.variant import Variant
+from fms_perf.spec.workload import Workload
+from fms_perf.trial import Slot, Trial
+
+FIRST_SEED = 42
+
+
+@dataclass(frozen=True)
+class Launch:
+    slot: Slot
+    spec: Spec
+    """The spec of its cell."""
+    variant: Variant
+    steps: int | None
+    """Stop after this many optimizer steps. None runs to the end."""
+    seed: int = FIRST_SEED
+    """Seeds the model and the data order, unless the arguments hold a `seed`."""
+    nodes: tuple[str, ...] = ()
+    """Run on these nodes, as the other side of its pair did."""
+    lane: int = 0
+    """Launches of different lanes run side by side, and must not share a node."""
+    gate: int | None = None
+    """In a concurrent round: wait after this many steps until released, and train on past `steps` until stopped."""
+    profile: bool = False
+
+    @property
+    def image(self) -> str | None:
+        return self.spec.image_of(self.variant)
+
+    @property
+    def workload(self) -> Workload:
+        workload = self.spec.workload
+        changes = {"args": workload.args | self.variant.args, "env": workload.env | self.variant.env}
+        return workload.model_copy(update={"trainer": self.spec.trainer, **changes})
+
+    def job_name(self, benchmark: str, run: str) -> str:
+        """A DNS-1035 name of at most 47 characters, the tightest limit of any job kind."""
+        digest = hashlib.sha256(f"{benchmark}/{run}/{self.slot.model_dump_json()}".encode()).hexdigest()
+        stem = re.sub("[^a-z0-9]+", "-", benchmark if benchmark[0].isalpha() else f"b-{benchmark}")
+        return f"{stem[:28].rstrip('-')}-{self.slot.pair}-{digest[:12]}"
+
+    def settings(self) -> dict[str, Any]:
+        """What the entrypoint is told."""
+        return {
+            "workload": self.workload.model_dump(mode="json"),
+            "packages": list(self.variant.packages),
+            "steps": self.steps,
+            "seed": self.seed,
+            "gate": self.gate,
+            "profile": self.profile,
+        }
+
+
+Round = tuple[Launch, ...]
+"""Launches that start together."""
+
+
+class Plan(Protocol):
+    """A pure function of a spec and the trials so far, so that resuming needs no code of its own."""
+
+    def next_round(self, trials: Sequence[Trial]) -> Round:
+        """What to run now. Empty when the plan is finished."""
+
+    def result(self, trials: Sequence[Trial]) -> Result:
+        """What these trials show, finished or not."""

@@ -1,0 +1,150 @@
+"""The Benchmark: one model behind the flags, `run -f` and the custom resource."""
+
+from collections import Counter
+from typing import Any, Literal, Self
+
+from pydantic import ConfigDict, Field, model_validator
+
+from fms_perf.spec.bisect import Bisect
+from fms_perf.spec.cluster import Cluster
+from fms_perf.spec.fields import Arguments, Duration, Model, Percent, Text
+from fms_perf.spec.sweep import Sweep
+from fms_perf.spec.variant import DEFAULT_REPOSITORY, Variant, reference
+from fms_perf.spec.workload import Workload
+
+BackendName = Literal["pytorchjob", "trainjob", "job", "local"]
+
+
+class Thresholds(Model):
+    gpu_memory: Percent = 0.10
+    """The rise in peak GPU memory that matters."""
+    host_memory: Percent = 0.10
+    """The rise in peak host memory that matters."""
+    startup_time: Percent = 0.05
+    """The added start-up time that matters, as a share of the projected run."""
+    loss: Percent = 0.05
+    """The rise in training loss that matters."""
+
+
+class DecisionRule(Model):
+    threshold: Percent = 0.05
+    """The change in step time that matters."""
+    thresholds: Thresholds = Thresholds()
+    """The same for the other metrics."""
+    max_runs: int = Field(30, ge=1, le=1000)
+    """The most runs of each variant. A verdict on speed needs at least 3."""
+    budget: Duration | None = None
+    """The most device time to spend: seconds of running, times GPUs."""
+    full: bool = False
+    """Run every trial to its end, instead of projecting from its first steps."""
+    steps: int | None = Field(None, ge=2, le=10_000_000)
+    """Optimizer steps a trial, warm-up included. By default the length adapts."""
+    timeout: Duration = 6 * 3600
+    """The longest that one trial may run. Waiting for a GPU does not count."""
+    parallel: int = Field(1, ge=1, le=64)
+    """Pairs that may run side by side, each on nodes of its own."""
+    profile: Literal["on-regression", "never"] = "on-regression"
+    """Whether a slowdown is followed by one unscored pair under the profiler."""
+
+
+class ConcurrentModel(Model):
+    model: Text | None = None
+    """A hub name or a folder. By default the workload's."""
+    name: Text | None = None
+    """The name shown in results. By default the model's."""
+    count: int = Field(1, ge=1, le=256)
+    """Jobs of this model in a round."""
+    args: Arguments = {}
+    """Trainer arguments that replace the workload's."""
+
+
+class Spec(Model):
+    backend: BackendName | None = None
+    """What runs the trials. By default `pytorchjob` for images and `local` otherwise."""
+    repository: Text = DEFAULT_REPOSITORY
+    """Where images that are named by a bare tag are."""
+    variants: tuple[Variant, ...] = Field(min_length=1, max_length=4096)
+    """What to compare. The first is the baseline."""
+    workload: Workload = Workload()
+    """What each trial trains."""
+    matrix: dict[str, list[Any]] = {}
+    """Values to try for any field, by its path. Paths into the workload may leave out `workload.`."""
+    require: tuple[Text, ...] = Field((), max_length=64)
+    """Rules that a cell of the matrix must meet, such as `gpus * args.gradient_accumulation_steps <= 8`."""
+    concurrency: int = Field(1, ge=1, le=256)
+    """Copies of the workload to run at once, each on its own GPUs, and compare with one alone."""
+    models: tuple[ConcurrentModel, ...] = Field((), max_length=64)
+    """Different models to run at once, and compare with each alone."""
+    decision: DecisionRule = DecisionRule()
+    """When to stop, and what counts as a change."""
+    sweep: Sweep | None = None
+    """Rank the variants, instead of comparing each with the first."""
+    bisect: Bisect | None = None
+    """Search for the first bad variant, instead of comparing each with the first."""
+    cluster: Cluster = Cluster()
+    """Queue, storage and debugging on a cluster."""
+    pod_template: dict[str, Any] = {}
+    """Merged into every pod: node selector, tolerations, volumes, secrets, extra NICs."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for what, names in ("variants", [v.name for v in self.variants]), ("models", [n for n, _ in self.members()]):
+            if twice := [name for name, count in Counter(names).items() if count > 1]:
+                raise ValueError(f"two {what} are named {twice[0]!r}; give each its own name")
+        local = self.backend_name == "local"
+        for variant in self.variants:
+            if local and variant.image:
+                raise ValueError(f"the local backend cannot run the image {variant.image!r}; name packages or a python")
+            if not local and not variant.image:
+                raise ValueError(f"variant {variant.name!r} needs an image to run on a cluster, as in IMAGE+package==1")
+        if local and self.workload.nodes > 1:
+            raise ValueError("the local backend has one node; use --gpus for several processes")
+        if (self.trainer == "command") != bool(self.workload.command):
+            raise ValueError("workload.command and `trainer: command` go together")
+        if self.workload.skip_train_iteration_range and self.trainer != "builtin":
+            raise ValueError("skipTrainIterationRange needs `trainer: builtin`")
+        if self.sweep and self.bisect:
+            raise ValueError("a Benchmark is a sweep or a bisection, not both")
+        return self
+
+    @property
+    def backend_name(self) -> BackendName:
+        return self.backend or ("pytorchjob" if any(variant.image for variant in self.variants) else "local")
+
+    @property
+    def trainer(self) -> str:
+        default = "command" if self.workload.command else "builtin" if self.backend_name == "local" else "fms"
+        return self.workload.trainer or default
+
+    def image_of(self, variant: Variant) -> str | None:
+        return variant.image and reference(variant.image, self.repository)
+
+    def members(self) -> list[tuple[str, ConcurrentModel]]:
+        """The named kinds of job in a concurrent round."""
+        models = self.models or (ConcurrentModel(),)
+        return [
+            (
+                member.name or member.model or self.workload.model or "workload",
+                member.model_copy(update={"count": member.count * self.concurrency}),
+            )
+            for member in models
+        ]
+
+
+class Metadata(Model):
+    model_config = ConfigDict(extra="ignore")
+
+    name: str = Field("benchmark", pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", max_length=253)
+
+
+class Benchmark(Model):
+    api_version: Literal["fms-perf.dev/v1alpha1"] = "fms-perf.dev/v1alpha1"
+    kind: Literal["Benchmark"] = "Benchmark"
+    metadata: Metadata = Metadata()
+    spec: Spec
+
+    def document(self) -> dict[str, Any]:
+        """As a user would write it: plain values, and no defaults."""
+        written = self.model_dump(mode="json", exclude_defaults=True)
+        head = {"apiVersion": self.api_version, "kind": self.kind, "metadata": {"name": self.metadata.name}}
+        return head | {"spec": written["spec"]}

@@ -1,0 +1,167 @@
+"""Results on disk: RESULTS/BENCHMARK/RUN/, with one immutable file for each trial beside its raw logs.
+
+Every file is written and then renamed, so that readers, other writers and a full disk never see half of one.
+"""
+
+import json
+import logging
+import os
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, RootModel, ValidationError
+
+from fms_perf.errors import RunError, UsageError
+from fms_perf.judge.result import Result
+from fms_perf.spec.benchmark import Benchmark
+from fms_perf.trial import GpuSeries, Trial
+
+if TYPE_CHECKING:
+    import pandas
+
+log = logging.getLogger(__name__)
+_Stored = TypeVar("_Stored", bound=BaseModel)
+
+
+def write(path: Path, text: str) -> None:
+    """Replaces a file whole or not at all."""
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        with partial.open("w", encoding="utf-8") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise RunError(f"Cannot write {path}: {error.strerror}. What was stored before is intact.") from None
+
+
+def read(path: Path, model: type[_Stored]) -> _Stored | None:
+    """A stored record. One that is damaged is reported and passed over, so that it does not hide the others."""
+    try:
+        return model.model_validate_json(path.read_bytes())
+    except FileNotFoundError:
+        return None
+    except (OSError, ValidationError):
+        log.warning("Skipping %s: it is damaged, or was written by a later fms-perf.", path)
+        return None
+
+
+@dataclass(frozen=True)
+class Run:
+    """One measurement of one Benchmark. It is finished once it has a result."""
+
+    path: Path
+
+    @property
+    def id(self) -> str:
+        return self.path.name
+
+    @property
+    def trial_folder(self) -> Path:
+        return self.path / "trials"
+
+    @property
+    def finished(self) -> bool:
+        return (self.path / "result.json").exists()
+
+    def benchmark(self) -> Benchmark | None:
+        return read(self.path / "benchmark.json", Benchmark)
+
+    def result(self) -> Result | None:
+        return read(self.path / "result.json", Result)
+
+    def trials(self) -> list[Trial]:
+        """In the order in which they began, with the GPU metrics that arrived later."""
+        trials = []
+        for path in self.trial_folder.glob("*.json"):
+            if trial := read(path, Trial):
+                later = read(path.with_suffix(".dcgm"), RootModel[list[GpuSeries]])
+                trials.append(trial.model_copy(update={"gpu": trial.gpu + later.root}) if later else trial)
+        return sorted(trials, key=lambda trial: (trial.placement.created, trial.name))
+
+    def add(self, trial: Trial) -> None:
+        write(self.trial_folder / f"{trial.name}.json", trial.model_dump_json())
+
+    def add_gpu_metrics(self, trial: Trial, series: list[GpuSeries]) -> None:
+        write(self.trial_folder / f"{trial.name}.dcgm", RootModel[list[GpuSeries]](series).model_dump_json())
+
+    def finish(self, result: Result, html: str) -> None:
+        write(self.path / "report.html", html)
+        write(self.path / "result.json", result.model_dump_json())
+
+
+def runs(folder: Path) -> list[Run]:
+    """The runs in a results folder, in one benchmark's folder or in a run's own, oldest first."""
+    for pattern in ("benchmark.json", "*/benchmark.json", "*/*/benchmark.json"):
+        if found := [Run(path.parent) for path in folder.glob(pattern)]:
+            return sorted(found, key=lambda run: run.id)
+    return []
+
+
+@contextmanager
+def open_run(results: Path, benchmark: Benchmark, run_id: str | None = None) -> Iterator[Run]:
+    """The run with this id, else the interrupted run of this very Benchmark, else a new one; locked while in use.
+
+    Ids start with the time in UTC, as in 20270102-061349-123456-9f3a, and sort by it.
+    """
+    folder = results / benchmark.metadata.name
+    if run_id:
+        choices = [Run(folder / run_id)]
+    else:
+        choices = [run for run in reversed(runs(folder)) if not run.finished and run.benchmark() == benchmark]
+        stamp = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{time.time_ns() // 1000 % 10**6:06}"
+        choices.append(Run(folder / f"{stamp}-{secrets.token_hex(2)}"))
+    for run in choices:
+        lock = FileLock(run.path / ".lock", blocking=False)
+        try:
+            run.trial_folder.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            continue
+        except OSError as error:
+            raise RunError(f"Cannot store results in {results}: {error.strerror}. Choose --results.") from None
+        try:
+            if not (run.path / "benchmark.json").exists():
+                write(run.path / "benchmark.json", json.dumps(benchmark.document(), indent=2))
+            yield run
+        finally:
+            lock.release()
+        return
+    raise RunError(f"Another process is measuring {choices[0].path}.")
+
+
+def load(folder: str | os.PathLike[str]) -> "pandas.DataFrame":
+    """The trials stored under a folder, one a row, in base units."""
+    import pandas
+
+    from fms_perf.judge import figures
+
+    found = runs(Path(folder))
+    if not found:
+        raise UsageError(f"{folder} holds no stored runs.")
+    return pandas.DataFrame(
+        {
+            "benchmark": run.path.resolve().parent.name,
+            "run": run.path.resolve().name,
+            "trial": trial.name,
+            **trial.slot.model_dump(),
+            "outcome": trial.outcome,
+            "image": trial.placement.image,
+            "node": ",".join(trial.placement.nodes),
+            "started": pandas.Timestamp(trial.placement.started, unit="s", tz="UTC"),
+            "device_seconds": trial.device_seconds,
+            "steps": trial.steps,
+            **trial.metrics,
+            **figures.of(trial),
+        }
+        for run in found
+        for trial in run.trials()
+    )

@@ -1,0 +1,161 @@
+"""What one run of one variant produced. Values are in base units: seconds, bytes, watts, shares of 1."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+Outcome = Literal[
+    "ok",
+    "gpu-oom",
+    "host-oom",
+    "invalid-config",
+    "dependency",
+    "communication",
+    "storage",
+    "access",
+    "diverged",
+    "incomplete",
+    "error",
+    "timed-out",
+    "evicted",  # also preempted, deleted, or lost with its node
+    "image-not-pulled",
+    "unschedulable",
+    "not-installed",  # the packages to lay over the image could not be installed
+    "over-budget",
+]
+NOT_STARTED: frozenset[Outcome] = frozenset({"image-not-pulled", "unschedulable", "not-installed"})
+"""The trainer never ran, and another try would end the same way."""
+INTERRUPTED: frozenset[Outcome] = frozenset({"evicted", "over-budget"})
+"""Stopped from outside: the trial says nothing about its variant."""
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True, ser_json_inf_nan="null")
+
+
+class Rank(Record):
+    """One training process. The lists have an entry for each optimizer step, or are empty if not known."""
+
+    rank: int = 0
+    device: str | None = None
+    """`cuda`, `cpu` or another torch device type."""
+    began: float | None = None
+    """When the first step began, in seconds since the epoch."""
+    seconds: list[float] = []
+    ended: list[float] = []
+    """When each step ended, in seconds since the epoch."""
+    compute_seconds: list[float] = []
+    """The part of each step before the rank has to wait for the others: data loading and forward passes."""
+    tokens: list[int] = []
+    padded_tokens: list[int] = []
+    loss: list[float | None] = []
+    """None where it was not finite."""
+    host_memory: list[int] = []
+    gpu_memory: list[int] = []
+    peak_host_memory: int | None = None
+    peak_gpu_memory: int | None = None
+    peak_gpu_reserved: int | None = None
+    allocator: dict[str, int] = {}
+    """Counters of torch's CUDA allocator at the end, such as `num_device_free`."""
+
+
+class Environment(Record):
+    python: str | None = None
+    cuda: str | None = None
+    nccl: str | None = None
+    driver: str | None = None
+    gpu: str | None = None
+    gpu_memory: int | None = None
+    cpu: str | None = None
+    node: str | None = None
+
+
+class GpuSeries(Record):
+    """Samples of one quantity on one GPU. A quantity that was not reported has no series."""
+
+    gpu: str
+    """The UUID, with the instance appended under MIG."""
+    quantity: Literal["utilisation", "memory", "power", "energy", "temperature", "clock", "throttle", "xid"]
+    """`energy` is a counter in joules, `temperature` in degrees Celsius, `clock` in hertz, `throttle` a bit mask."""
+    source: Literal["sampler", "dcgm"]
+    times: list[float]
+    values: list[float]
+
+
+class Note(Record):
+    """Something that the entrypoint noticed."""
+
+    kind: str
+    """`ignored-setting`, `no-probe`, `resumed`, ..."""
+    message: str
+
+
+class Measurement(Record):
+    """Everything that the logs of one run say."""
+
+    outcome: Outcome = "ok"
+    evidence: str | None = None
+    """The line, or the cluster's message, that shows the cause of a failure."""
+    advice: str | None = None
+    metrics: dict[str, float] = {}
+    """The trainer's own final summary."""
+    steps: int = 0
+    """The number of distinct training records."""
+    ranks: list[Rank] = []
+    """From the probe, or from per-step lines of another trainer. Ordered by rank."""
+    probed: bool = False
+    planned_steps: int | None = None
+    """Optimizer steps of the full run."""
+    phases: dict[str, float] = {}
+    """Seconds from the entrypoint's start to the first step, by phase. `overlay` and `dataset` are our own work;
+    the others (`imports`, `model`, ...) are the variant's start-up."""
+    packages: dict[str, str] = {}
+    environment: Environment = Environment()
+    arguments: dict[str, Any] = {}
+    """The Trainer's effective arguments, without secrets."""
+    gpu: list[GpuSeries] = []
+    profile: dict[str, Any] | None = None
+    """The profiler's record, from the first rank."""
+    notes: list[Note] = []
+
+
+class Slot(Record):
+    """A trial's place in its plan. No two trials of a run share one."""
+
+    variant: str
+    cell: int = 0
+    stage: str = ""
+    """Empty for an ordinary comparison. Plans name their other parts, such as `profile`."""
+    pair: int = 0
+    job: int = 0
+    """The position in a concurrent round."""
+
+
+class Placement(Record):
+    """Where and when a trial ran. Times are in seconds since the epoch."""
+
+    nodes: list[str] = []
+    pods: list[str] = []
+    namespace: str | None = None
+    image: str | None = None
+    """The reference that ran, by digest where that is known."""
+    gpus: int = 0
+    """GPUs held, over all nodes."""
+    created: float = 0
+    scheduled: float = 0
+    started: float = 0
+    finished: float = 0
+
+
+class Trial(Measurement):
+    format: Literal[1] = 1
+    name: str
+    slot: Slot
+    step_limit: int | None = None
+    """The steps that it was asked to stop after."""
+    placement: Placement = Placement()
+
+    @property
+    def device_seconds(self) -> float:
+        """Time for which devices were held, start-up included. A run without a GPU counts as one device."""
+        return max(0.0, self.placement.finished - self.placement.started) * max(1, self.placement.gpus)
