@@ -1,0 +1,1 @@
+"""Trials on Kubernetes. Importing this does not import the kubernetes package, so that `render` stays quick."""

@@ -1,0 +1,49 @@
+"""The kinds of object that we read and write, and the labels by which we know our own."""
+
+from dataclasses import dataclass
+from typing import Any
+
+Object = dict[str, Any]
+"""A Kubernetes object, as its JSON."""
+
+MANAGED_BY = "app.kubernetes.io/managed-by"
+OURS = f"{MANAGED_BY}=fms-perf"
+"""The selector of everything that we create."""
+BENCHMARK = "fms-perf.dev/benchmark"
+RUN = "fms-perf.dev/run"
+"""Missing on what was applied by hand."""
+JOB = "fms-perf.dev/job"
+"""The job's name, on the job and on all that belongs to it."""
+LANE = "fms-perf.dev/lane"
+GATE = "fms-perf.dev/gate"
+"""The pod annotation that appears in the pod as FMS_PERF_GATE."""
+
+
+@dataclass(frozen=True)
+class Resource:
+    api_version: str
+    kind: str
+    plural: str
+    namespaced: bool = True
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    @property
+    def root(self) -> str:
+        return f"/apis/{self.api_version}" if self.group else f"/api/{self.api_version}"
+
+
+PODS = Resource("v1", "Pod", "pods")
+CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
+EVENTS = Resource("v1", "Event", "events")
+QUOTAS = Resource("v1", "ResourceQuota", "resourcequotas")
+NODES = Resource("v1", "Node", "nodes", namespaced=False)
+JOBS = Resource("batch/v1", "Job", "jobs")
+PYTORCH_JOBS = Resource("kubeflow.org/v1", "PyTorchJob", "pytorchjobs")
+TRAIN_JOBS = Resource("trainer.kubeflow.org/v1alpha1", "TrainJob", "trainjobs")
+TRAINING_RUNTIMES = Resource("trainer.kubeflow.org/v1alpha1", "TrainingRuntime", "trainingruntimes")
+
+JOB_RESOURCES = {"pytorchjob": PYTORCH_JOBS, "trainjob": TRAIN_JOBS, "job": JOBS}
+"""By backend."""
