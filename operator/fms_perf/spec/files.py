@@ -1,84 +1,60 @@
 """Benchmarks from YAML files and `--set`, with errors that name the field."""
 
 import difflib
-import re
+import logging
 from typing import Any
 
-import yaml
 from pydantic import ValidationError
-from pydantic.alias_generators import to_camel
 
 from fms_perf.errors import UsageError
+from fms_perf.spec import scenarios, yaml_values
 from fms_perf.spec.benchmark import Benchmark, Spec
-from fms_perf.spec.workload import Workload
+from fms_perf.spec.paths import assign, field_path
+from fms_perf.spec.yaml_values import MAX_BYTES
 
-# Fields that hold text, whatever it looks like: a tag may be 1.10, 0123456 or 12e3456.
-_TEXT_FIELDS = {"name", "image", "python", "model", "source", "command", "packages", "env", "queue", "repository"}
-_FREE_FORM = {"args", "modelConfig", "podTemplate", "arguments"}
+__all__ = ["MAX_BYTES", "assign", "describe", "field_path", "parse_yaml", "read_document", "validate"]
 
-
-class _Loader(yaml.SafeLoader):
-    pass
-
-
-# PyYAML reads 5e-5 as text, unlike kubectl and everyone who writes a learning rate.
-_Loader.add_implicit_resolver(  # type: ignore[no-untyped-call]
-    "tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), list("-+0123456789")
-)
-
-
-def _keep_text(node: yaml.Node, path: tuple[str, ...]) -> None:
-    if isinstance(node, yaml.MappingNode):
-        for key, value in node.value:
-            _keep_text(value, (*path, *str(key.value).split(".")))
-    elif isinstance(node, yaml.SequenceNode):
-        for item in node.value:
-            _keep_text(item, path)
-    elif _TEXT_FIELDS.intersection(path) and not _FREE_FORM.intersection(path) and not node.tag.endswith(":null"):
-        node.tag = "tag:yaml.org,2002:str"
+log = logging.getLogger(__name__)
 
 
 def parse_yaml(text: str | bytes, source: str, path: tuple[str, ...] = ()) -> Any:
     """One YAML value. `path` says where in a Benchmark it belongs."""
-    try:
-        loader = _Loader(text)
-        node = loader.get_single_node()
-        if node is None:
-            return None
-        _keep_text(node, path)
-        return loader.construct_document(node)  # type: ignore[no-untyped-call]
-    except yaml.YAMLError as error:
-        raise UsageError(f"{source} is not valid YAML: {' '.join(str(error).split())}") from None
+    values = yaml_values.documents(text, source, path)
+    if len(values) > 1:
+        raise UsageError(f"{source} holds {len(values)} YAML documents; expected one value.")
+    return values[0] if values else None
 
 
 def read_document(data: bytes, source: str) -> dict[str, Any]:
-    """The Benchmark document in a file."""
-    document = parse_yaml(data, source)
-    if not isinstance(document, dict):
+    """The Benchmark document in a file, which may hold other resources too, or fms-acceleration's scenarios."""
+    found = yaml_values.documents(data, source)
+    if not found:
+        raise UsageError(f"{source} is empty; expected a Benchmark.")
+    others = [item["kind"] for item in found if _is_another_resource(item)]
+    ours = [item for item in found if not _is_another_resource(item)]
+    if not ours:
+        raise UsageError(f"{source} holds no Benchmark, only {', '.join(others)}.")
+    if len(ours) > 1:
+        raise UsageError(f"{source} holds {len(ours)} documents that could be the Benchmark. Give each its own file.")
+    if others:
+        log.warning("Only the Benchmark in %s is used; apply the rest yourself: %.200r", source, ", ".join(others))
+    document = ours[0]
+    if isinstance(document, dict) and "scenarios" in document and "spec" not in document:
+        document, dropped = scenarios.convert(document, source)
+        for setting in dropped:
+            log.warning("Not carried over from %s: %s", source, setting)
+    if not isinstance(document, dict) or "spec" not in document:
         raise UsageError(f"{source} does not hold a Benchmark: expected a mapping with a `spec`.")
+    if not isinstance(document["spec"], dict):
+        raise UsageError(
+            f"{source}: `spec` must be a mapping, with its fields indented: it is {document['spec']!r:.80}."
+        )
     return document
 
 
-def field_path(path: str) -> list[str]:
-    """The keys below `spec` that a `--set` or matrix path means."""
-    keys = path.removeprefix("spec.").split(".")
-    workload_fields = {field.alias for field in Workload.model_fields.values()}
-    keys = ["workload", *keys] if to_camel(keys[0]) in workload_fields else keys
-    free = next((i + 1 for i, key in enumerate(keys) if to_camel(key) in {*_FREE_FORM, "env", "matrix"}), len(keys))
-    rest = [".".join(keys[free:])] if keys[0] == "matrix" and keys[free:] else keys[free:]
-    return [key if key.isdigit() else to_camel(key) for key in keys[:free]] + rest
-
-
-def assign(spec: dict[str, Any], path: str, value: Any) -> None:
-    """Sets one field of a spec document. A number in the path indexes a list."""
-    *parents, last = field_path(path)
-    node: Any = spec
-    try:
-        for key in parents:
-            node = node[int(key)] if isinstance(node, list) else node.setdefault(key, {})
-        node[int(last) if isinstance(node, list) else last] = value
-    except (AttributeError, IndexError, TypeError, ValueError):
-        raise UsageError(f"{path} is not a field of this Benchmark.") from None
+def _is_another_resource(document: Any) -> bool:
+    kind = document.get("kind") if isinstance(document, dict) else None
+    return isinstance(kind, str) and kind.lower() != "benchmark"
 
 
 def validate(document: dict[str, Any], source: str = "") -> Benchmark:
