@@ -83,7 +83,8 @@ class Result(Record):
     command: str = ""
     """The command that reproduces it."""
     finished: float | None = None
-    verdict: Verdict
+    verdict: Verdict | None = None
+    """None where nothing was to be compared, as in a matrix of one variant."""
     error: str | None = None
     """Why it could not run."""
     device_seconds: float = 0
