@@ -1,0 +1,32 @@
+# The operator's account and its rights, for one namespace. The Helm chart installs the same rules.
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: fms-perf}
+---
+# Trials run under this account, which has no rights and no token.
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: fms-perf-trial}
+automountServiceAccountToken: false
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: fms-perf}
+rules:
+  - {apiGroups: [fms-perf.dev], resources: [benchmarks], verbs: [list, watch]}
+  - {apiGroups: [fms-perf.dev], resources: [benchmarks/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch, delete]}
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  - {apiGroups: [""], resources: [configmaps, services], verbs: [create, patch, delete]}
+  - {apiGroups: [""], resources: [events], verbs: [create, list, watch]}
+  - {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [create, get, list, watch, delete]}
+  - {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [create, get, list, watch, delete]}
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [create, get, list, watch, delete]}
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainingruntimes], verbs: [create, patch, delete]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: fms-perf}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: fms-perf}
+subjects: [{kind: ServiceAccount, name: fms-perf}]

@@ -1,0 +1,1 @@
+"""The nightly comparison of a moving tag with a fixed, accepted baseline."""
