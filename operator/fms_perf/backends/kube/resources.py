@@ -14,7 +14,10 @@ RUN = "fms-perf.dev/run"
 """Missing on what was applied by hand."""
 JOB = "fms-perf.dev/job"
 """The job's name, on the job and on all that belongs to it."""
+ATTEMPT = "fms-perf.dev/attempt"
+"""Tells a job's pods from those of an earlier job of the same name, which may still be stopping."""
 LANE = "fms-perf.dev/lane"
+QUEUE = "kueue.x-k8s.io/queue-name"
 GATE = "fms-perf.dev/gate"
 """The pod annotation that appears in the pod as FMS_PERF_GATE."""
 
@@ -37,6 +40,7 @@ class Resource:
 
 PODS = Resource("v1", "Pod", "pods")
 CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
+SERVICES = Resource("v1", "Service", "services")
 EVENTS = Resource("v1", "Event", "events")
 QUOTAS = Resource("v1", "ResourceQuota", "resourcequotas")
 NODES = Resource("v1", "Node", "nodes", namespaced=False)
@@ -47,3 +51,27 @@ TRAINING_RUNTIMES = Resource("trainer.kubeflow.org/v1alpha1", "TrainingRuntime",
 
 JOB_RESOURCES = {"pytorchjob": PYTORCH_JOBS, "trainjob": TRAIN_JOBS, "job": JOBS}
 """By backend."""
+BY_KIND = {resource.kind: resource for resource in (CONFIG_MAPS, SERVICES, TRAINING_RUNTIMES, *JOB_RESOURCES.values())}
+
+
+def permissions(backend: str) -> list[tuple[Resource, str, tuple[str, ...]]]:
+    """What a backend needs in its namespace: resource, subresource and verbs. Nodes and quotas are optional reading."""
+    jobs = dict.fromkeys([JOB_RESOURCES[backend], JOBS])  # the cache is always filled by a batch Job
+    children = [CONFIG_MAPS, *{"job": [SERVICES], "trainjob": [TRAINING_RUNTIMES]}.get(backend, [])]
+    return [
+        (PODS, "", ("list", "watch", "patch", "delete")),
+        (PODS, "log", ("get",)),
+        (EVENTS, "", ("list", "watch")),
+        *((resource, "", ("create", "get", "list", "watch", "delete")) for resource in jobs),
+        *((resource, "", ("create", "patch", "delete")) for resource in children),
+    ]
+
+
+def label(item: Object, key: str) -> str:
+    return str(item["metadata"].get("labels", {}).get(key, ""))
+
+
+def condition(item: Object, kind: str, status: str = "True") -> Object | None:
+    """The object's condition of this type, if it has this status."""
+    conditions = item.get("status", {}).get("conditions") or []
+    return next((entry for entry in conditions if entry["type"] == kind and entry["status"] == status), None)

@@ -1,0 +1,130 @@
+"""What statuses and events say: why a pod does not run yet, or was stopped from outside."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from fms_perf.backends.kube.resources import Object, condition
+from fms_perf.trial import Outcome
+
+_FOR_GOOD = re.compile(
+    "not found|manifest unknown|name unknown|unauthorized|denied|authoriz|no match for platform", re.I
+)
+_PASSING = re.compile(r"unbound .*PersistentVolumeClaims|were unschedulable|node\.kubernetes\.io/")
+_REFUSALS = {"FailedCreate", "FailedCreatePod", "FailedCreateService", "TrainJobResourcesCreationFailed"}
+_KUBEFLOW_INIT = "init-pytorch"
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    phase: Literal["waiting", "starting"]
+    message: str
+    patience: float = math.inf
+    """Seconds after which it is taken to be there for good."""
+    outcome: Outcome | None = None
+    """How the trial then ends. None if no trial could get past it, which ends the run."""
+
+
+def statuses(pod: Object, field: str = "containerStatuses") -> list[Object]:
+    return pod.get("status", {}).get(field) or []
+
+
+def container_status(pod: Object, container: str) -> Object:
+    return next((status for status in statuses(pod) if status["name"] == container), {})
+
+
+def container_state(pod: Object, container: str, state: str) -> Object | None:
+    """The details of `running` or `terminated`, if that is the container's state."""
+    details: Object | None = container_status(pod, container).get("state", {}).get(state)
+    return details
+
+
+def pulled_image(pod: Object, container: str) -> str:
+    """The reference that ran, by digest if the runtime tells one that a registry would know."""
+    asked: str = next(entry["image"] for entry in pod["spec"]["containers"] if entry["name"] == container)
+    pulled: str = container_status(pod, container).get("imageID", "").rpartition("://")[2]
+    return pulled if "@" in pulled and "@" not in asked else asked
+
+
+def disruption(pod: Object, container: str) -> str | None:
+    """How the cluster took a pod away, if it did. A plain deletion leaves no such mark."""
+    name, status = pod["metadata"]["name"], pod.get("status", {})
+    mark = condition(pod, "DisruptionTarget") or status
+    if mark.get("reason") not in (None, "", "DeadlineExceeded") and (
+        mark is not status or status["phase"] != "Pending"
+    ):
+        return f"The pod {name} was stopped by the cluster: {mark['reason']}. {mark.get('message', '')}".strip()
+    ended = container_state(pod, container, "terminated") or {}
+    if status.get("phase") == "Unknown" or ended.get("reason") in ("Unknown", "ContainerStatusUnknown"):
+        return None if pod["metadata"].get("deletionTimestamp") else f"The pod {name} was lost with its node."
+    if (_failed_init(pod) or {}).get("name") == _KUBEFLOW_INIT:
+        return f"The pod {name} gave up waiting for the job's first pod."
+    return None
+
+
+def _failed_init(pod: Object) -> Object | None:
+    started = statuses(pod, "initContainerStatuses")
+    return next((status for status in started if status.get("state", {}).get("terminated", {}).get("exitCode")), None)
+
+
+def refusal(events: list[Object], *, freeing: bool) -> Obstacle | None:
+    """Why a job's controller cannot create its pods. `freeing`: pods of ours have just gone, or are going."""
+    # Kubeflow also reports the pods of an earlier job of the same name, until they have stopped.
+    found = [event for event in events if event.get("reason") in _REFUSALS and "already exists" not in event["message"]]
+    if not found:
+        return None
+    cause = found[-1]["message"].removeprefix("Error creating: ").rstrip(".")
+    if "exceeded quota" in cause:
+        advice = "Free some of the quota, ask for less, or let a queue (--queue) do the waiting."
+        return Obstacle("waiting", f"The namespace's quota is used up: {cause}. {advice}", 90 if freeing else 0)
+    lasting = re.search("forbidden|invalid", cause)
+    return Obstacle("waiting", f"The cluster refuses the job's pods: {cause}.", 1 if lasting else 60)
+
+
+def unscheduled(pod: Object, events: list[Object], *, oversized: bool, autoscaled: bool, pinned: bool) -> Obstacle:
+    """Tells a pod that waits its turn from one that no node could take even if it were empty."""
+    message = (condition(pod, "PodScheduled", "False") or {}).get("message", "")
+    reasons = re.split(r"\.? (?:no new claims|preemption:)", message)[0].rstrip(".,")
+    if re.search('persistentvolumeclaim ".*" not found', message):
+        return Obstacle("waiting", f"A volume is missing: {reasons}. Create the claim, or correct its name.", 2)
+    # The scheduler says of each node whether removing other pods from it could help.
+    hopeless = oversized or re.search(r"preemption: 0/(\d+) nodes are available: \1 Preemption is not helpful", message)
+    growing = autoscaled or any(event.get("reason") in ("TriggeredScaleUp", "Nominated") for event in events)
+    if message and hopeless and pinned:
+        return Obstacle("waiting", f"The node of its pair cannot take it: {reasons}.", 20, "evicted")
+    if message and hopeless and not growing and not _PASSING.search(message):
+        advice = "Check gpus and podTemplate, or set cluster.autoscaled if nodes are added on demand."
+        return Obstacle("waiting", f"No node could take this pod: {reasons}. {advice}", 10, "unschedulable")
+    return Obstacle("waiting", reasons or "for the scheduler")
+
+
+def unstarted(pod: Object, container: str, events: list[Object]) -> Obstacle:
+    """What holds up a pod that has a node."""
+    node = pod["spec"]["nodeName"]
+    if failed := _failed_init(pod):
+        return Obstacle("starting", f"The init container {failed['name']} failed on {node}. Check podTemplate.", 2)
+    for status in statuses(pod, "initContainerStatuses") + statuses(pod):
+        state = status.get("state", {})
+        details = state.get("waiting") or state.get("terminated") or {}
+        reason, message = details.get("reason", ""), details.get("message", "").rstrip(".")
+        if reason in ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"):
+            # A later try may be well under way while the status still tells of the last, so failures are counted.
+            failures = [event for event in events if event.get("message", "").startswith("Failed to pull image")]
+            failures = [event for event in failures if "QPS exceeded" not in event["message"]]
+            cause = failures[-1]["message"] if failures else message
+            tries = sum(event.get("count") or 1 for event in failures)
+            lasting = tries >= 3 or _FOR_GOOD.search(cause) or reason in ("InvalidImageName", "ErrImageNeverPull")
+            text = f"{node} cannot pull {status['image']}: {cause}. Check the name and podTemplate's imagePullSecrets."
+            outcome: Outcome | None = "image-not-pulled" if status["name"] == container else None
+            return Obstacle("starting", text, 0 if lasting else math.inf, outcome)
+        if reason in ("CreateContainerConfigError", "CreateContainerError", "RunContainerError", "StartError"):
+            advice = " Set podTemplate.spec.securityContext.runAsUser." * ("runAsNonRoot" in message)
+            advice += " The image needs `python` on its PATH." * ("python" in message)
+            patience = 300 if re.search("timed out|deadline exceeded|is reserved", message) else 2
+            return Obstacle("starting", f"The container cannot start on {node}: {message}.{advice}", patience)
+    latest = events[-1] if events else {}
+    if latest.get("reason") == "FailedMount" and re.search('(secret|configmap) ".*" not found', latest["message"]):
+        return Obstacle("starting", f"A volume is missing: {latest['message']}. Check podTemplate.", 10)
+    shown = latest.get("type") == "Warning" or latest.get("reason") == "Pulling"
+    return Obstacle("starting", f"on {node}" + (f": {latest['message']}" if shown else ""))

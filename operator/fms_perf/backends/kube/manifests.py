@@ -1,0 +1,111 @@
+"""The objects of one trial. `render` prints what the backend creates."""
+
+import functools
+import hashlib
+import json
+import math
+import re
+from dataclasses import dataclass, field
+from importlib.resources import files
+
+from fms_perf.backends.kube import pods, resources, text
+from fms_perf.backends.kube.kinds import KINDS, Kind
+from fms_perf.backends.kube.resources import Object
+from fms_perf.errors import UsageError
+from fms_perf.plan.launch import Launch
+
+_PULL_ALLOWANCE = 1800
+"""Seconds added to the pod's own deadline, which counts the image pull and matters only when we are gone."""
+_CONFIG_MAP_LIMIT = 1 << 20
+
+
+@dataclass(frozen=True)
+class Origin:
+    """On whose behalf jobs are made."""
+
+    benchmark: str
+    run: str | None = None
+    """None for jobs that are applied by hand."""
+    user: int | None = None
+    """The uid to run as, on a cluster that assigns none."""
+    labels: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Manifests:
+    kind: Kind
+    job: Object
+    children: list[Object]
+    """What the job needs, the ConfigMap first. They have its name."""
+    pod: Object
+
+    @property
+    def objects(self) -> list[Object]:
+        return [*self.children, self.job]
+
+
+def label_value(value: str) -> str:
+    """The text itself where it can be a label's value, else its beginning and a hash."""
+    if re.fullmatch(r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?", value, re.ASCII):
+        return value
+    stem = re.sub("[^A-Za-z0-9]+", "-", value)[:50]
+    return f"{stem}-{hashlib.sha256(value.encode()).hexdigest()[:12]}".lstrip("-")
+
+
+@functools.cache
+def _entrypoint() -> dict[str, str]:
+    found = sorted((files("fms_perf") / "entrypoint").iterdir(), key=lambda file: file.name)
+    return {file.name: file.read_text(encoding="utf-8") for file in found if file.name.endswith(".py")}
+
+
+def build(name: str, launch: Launch, origin: Origin, *, fetch: bool = False) -> Manifests:
+    """With `fetch`, a batch Job of one pod without a GPU that only fills the cache."""
+    spec, workload = launch.spec, launch.workload
+    kind = KINDS["job" if fetch else spec.backend_name]
+    gpus, nodes = (0, 1) if fetch else (workload.gpus, workload.nodes)
+    labels = {
+        resources.MANAGED_BY: "fms-perf",
+        resources.BENCHMARK: label_value(origin.benchmark),
+        **({resources.RUN: label_value(origin.run)} if origin.run else {}),
+        resources.JOB: name,
+        **origin.labels,
+    }
+    values = {
+        "name": name,
+        "labels": labels,
+        "job_labels": labels | ({resources.QUEUE: spec.cluster.queue} if spec.cluster.queue else {}),
+        "annotations": {"fms-perf.dev/variant": launch.variant.name},
+        "by_hand": origin.run is None,
+        "user": origin.user,
+        "cluster": spec.cluster,
+        "container": kind.container,
+        "image": launch.image,
+        "replication": repr(float(workload.dataset.replication)).removesuffix(".0"),
+        "deadline": min(math.ceil(spec.decision.timeout) + _PULL_ALLOWANCE, 2**31 - 1),
+        "gpus": gpus,
+        "processes": max(1, gpus),
+        "nodes": nodes,
+        "rendezvous": kind.backend == "job" and nodes > 1,  # the other kinds' controllers see to it
+        "gated": launch.gate is not None,
+        "fetch": fetch,
+    }
+    pod = pods.customised(text.fill("pod", **values)[0], spec.pod_template)
+    pods.set_labels(pod, labels)
+    if fetch:
+        pods.drop_devices(pod)
+    pods.check_gpus(pod, spec.cluster.gpu_resource, gpus)
+    if launch.nodes:
+        pods.pin(pod, launch.nodes)
+    if nodes > 1:
+        pods.spread(pod, name)
+    if origin.run and spec.decision.parallel > 1:
+        pods.keep_lane(pod, labels[resources.RUN], launch.lane)
+    if values["rendezvous"]:
+        pod["spec"]["subdomain"] = name
+
+    # Users' text travels in a file: in a command or a variable, Kubernetes would expand its $(NAME) and $$.
+    data = {"settings.json": json.dumps(launch.settings(), indent=2) + "\n", **_entrypoint()}
+    if (size := sum(map(len, data.values()))) > _CONFIG_MAP_LIMIT:
+        raise UsageError(f"The workload takes {size} bytes, but a ConfigMap holds 1 MiB. Put large inputs on a volume.")
+    *children, job = text.fill("configmap", files=data, **values) + text.fill(kind.backend, pod=pod, **values)
+    return Manifests(kind, job, children, pod)

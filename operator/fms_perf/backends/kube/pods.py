@@ -1,0 +1,135 @@
+"""The user's podTemplate, merged into our pod as kubectl would merge a patch, and where a pod may run."""
+
+import copy
+from typing import Any
+
+from fms_perf.backends.kube.kinds import KINDS
+from fms_perf.backends.kube.resources import JOB, LANE, RUN, Object
+from fms_perf.errors import UsageError
+
+_TRAINER_NAMES = {None, "trainer", *(kind.container for kind in KINDS.values())}
+_MERGED_BY = {"containers": "name", "initContainers": "name"}
+# An entry of these is one of several alternatives, such as a value or a reference, so it is replaced whole.
+_REPLACED_BY = {"env": "name", "volumes": "name", "volumeMounts": "mountPath"}
+_HOST = "kubernetes.io/hostname"
+
+
+def normalised(template: Object) -> Object:
+    """A podTemplate as `metadata` and `spec`. Fields of the spec may stand at its top level."""
+    parts = {part: template.get(part) or {} for part in ("metadata", "spec")}
+    for part, value in parts.items():
+        _expect(dict, value, f"podTemplate.{part}")
+    loose = {key: value for key, value in template.items() if key not in parts}
+    return copy.deepcopy({"metadata": parts["metadata"], "spec": loose | parts["spec"]})
+
+
+def customised(pod: Object, template: Object) -> Object:
+    """Our pod with a podTemplate laid over it. The trainer's container stays the first."""
+    patch = normalised(template)
+    trainer = pod["spec"]["containers"][0]["name"]
+    for container in _entries(patch["spec"].get("containers", []), "podTemplate.spec.containers"):
+        name = container.get("name")
+        if isinstance(name, str | None) and name in _TRAINER_NAMES:
+            container["name"] = trainer
+            if taken := sorted({"image", "command", "args"} & container.keys()):
+                raise UsageError(f"podTemplate cannot set the trainer's {taken[0]}: use variants and workload.command.")
+        elif "image" not in container:
+            raise UsageError(f"podTemplate: the container {name!r} has no image. The trainer's is named {trainer!r}.")
+    if patch["spec"].get("restartPolicy", "Never") != "Never":
+        raise UsageError("podTemplate cannot set restartPolicy: a trial that starts again would be measured wrongly.")
+    merged: Object = _merge(pod, patch, "podTemplate")
+    return merged
+
+
+def _merge(ours: Any, theirs: Any, path: str) -> Any:
+    field = path.rpartition(".")[2]
+    if isinstance(ours, dict):
+        _expect(dict, theirs, path)
+        merged = ours | {
+            key: _merge(ours.get(key), value, f"{path}.{key}") for key, value in theirs.items() if value is not None
+        }
+        return {key: value for key, value in merged.items() if theirs.get(key, True) is not None}
+    if isinstance(ours, list) and field == "tolerations":
+        return ours + [entry for entry in _entries(theirs, path) if entry not in ours]
+    if isinstance(ours, list) and (key := (_MERGED_BY | _REPLACED_BY).get(field)):
+        entries = {entry[key]: entry for entry in ours}
+        for entry in _entries(theirs, path):
+            _expect(str, entry.get(key), f"each {key} in {path}")
+            entries[entry[key]] = _merge(entries.get(entry[key]), entry, path) if field in _MERGED_BY else entry
+        return list(entries.values())
+    return theirs
+
+
+def _entries(value: Any, path: str) -> list[Object]:
+    _expect(list, value, path)
+    for entry in value:
+        _expect(dict, entry, f"each entry of {path}")
+    return list(value)
+
+
+def _expect(kind: type, value: Any, what: str) -> None:
+    if not isinstance(value, kind):
+        word = {dict: "a mapping", list: "a list", str: "text"}[kind]
+        raise UsageError(f"{what} must be {word}, but it is {value!r:.80}.")
+
+
+def _at(item: Object, *path: str) -> Object:
+    for key in path:
+        item[key] = item.get(key) or {}
+        _expect(dict, item[key], f"{key} in podTemplate")
+        item = item[key]
+    return item
+
+
+def set_labels(pod: Object, labels: dict[str, str]) -> None:
+    _at(pod, "metadata", "labels").update(labels)
+
+
+def check_gpus(pod: Object, resource: str, gpus: int) -> None:
+    """Device time and the number of processes follow from `gpus`, so the pod must hold just that many."""
+    for amounts in (pod["spec"]["containers"][0].get("resources") or {}).values():
+        if isinstance(amounts, dict) and str(amounts.get(resource, gpus)) != str(gpus):
+            raise UsageError(
+                f"podTemplate asks for {amounts[resource]} {resource}, but gpus is {gpus}. Use gpus alone."
+            )
+
+
+def drop_devices(pod: Object) -> None:
+    """Takes out what a podTemplate asks of device plugins, such as GPUs and RDMA, and the networks that need it."""
+    for part in "limits", "requests":
+        amounts = _at(pod["spec"]["containers"][0], "resources", part)
+        for name in [name for name in amounts if "/" in name]:
+            del amounts[name]
+    _at(pod, "metadata", "annotations").pop("k8s.v1.cni.cncf.io/networks", None)
+
+
+def pin(pod: Object, nodes: tuple[str, ...]) -> None:
+    """Allows only these nodes, among those that the user allows. A field selector takes one name a term."""
+    required = _at(pod, "spec", "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
+    required["nodeSelectorTerms"] = [
+        term
+        | {"matchFields": [*term.get("matchFields", []), {"key": "metadata.name", "operator": "In", "values": [node]}]}
+        for term in _entries(required.get("nodeSelectorTerms") or [{}], "nodeSelectorTerms in podTemplate")
+        for node in dict.fromkeys(nodes)
+    ]
+
+
+def spread(pod: Object, job: str) -> None:
+    """Prefers a node for each pod of the job."""
+    term = {"topologyKey": _HOST, "labelSelector": {"matchLabels": {JOB: job}}}
+    _avoid(pod, "preferredDuringSchedulingIgnoredDuringExecution", {"weight": 100, "podAffinityTerm": term})
+
+
+def keep_lane(pod: Object, run: str, lane: int) -> None:
+    """Never shares a node with another lane of the run."""
+    set_labels(pod, {LANE: str(lane)})
+    others = {
+        "matchLabels": {RUN: run},
+        "matchExpressions": [{"key": LANE, "operator": "NotIn", "values": [str(lane)]}],
+    }
+    _avoid(pod, "requiredDuringSchedulingIgnoredDuringExecution", {"topologyKey": _HOST, "labelSelector": others})
+
+
+def _avoid(pod: Object, field: str, term: Object) -> None:
+    rules = _at(pod, "spec", "affinity", "podAntiAffinity")
+    rules[field] = [*(rules.get(field) or []), term]

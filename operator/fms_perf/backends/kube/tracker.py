@@ -1,0 +1,114 @@
+"""Three watches, on pods, jobs and events, that serve any number of jobs."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Protocol
+
+from fms_perf.backends.kube import resources
+from fms_perf.backends.kube.client import Cluster
+from fms_perf.backends.kube.resources import Object, Resource, label
+from fms_perf.backends.kube.watch import Watch
+
+_Key = tuple[str, str]
+_QUOTA_LAG = 10
+"""Seconds for which a quota may go on counting a pod that is gone."""
+
+
+class Listener(Protocol):
+    def pods_changed(self, present: list[Object], gone: list[Object]) -> None: ...
+
+    def job_changed(self, job: Object, *, gone: bool) -> None: ...
+
+
+def _key(item: Object) -> _Key:
+    return label(item, resources.JOB), label(item, resources.ATTEMPT)
+
+
+class Tracker:
+    def __init__(self, cluster: Cluster, selector: str, kinds: Iterable[Resource]) -> None:
+        self.cluster = cluster
+        self.lock = threading.RLock()
+        """Held while listeners are told anything."""
+        self._listeners: dict[_Key, Listener] = {}
+        self._pods: dict[str, Object] = {}
+        self._jobs: dict[str, Object] = {}
+        self._events: dict[str, dict[str, Object]] = defaultdict(dict)
+        self._last_freed = -float(_QUOTA_LAG)
+        self._watches: list[Watch] = []
+        try:
+            self._watches.append(Watch(cluster, resources.PODS, selector, self._pods_changed))
+            self._watches.append(Watch(cluster, resources.EVENTS, "", self._events_changed))
+            for kind in kinds:
+                self._watches.append(Watch(cluster, kind, selector, self._jobs_changed))
+        except BaseException:
+            self.close()
+            raise
+
+    def listen(self, job: Object, listener: Listener) -> None:
+        """Tells the listener what is known of the job and its pods, and then of every change."""
+        with self.lock:
+            self._listeners[_key(job)] = listener
+            listener.job_changed(self._jobs.get(job["metadata"]["uid"], job), gone=False)
+            listener.pods_changed([pod for pod in self._pods.values() if _key(pod) == _key(job)], [])
+
+    def forget(self, job: Object) -> None:
+        with self.lock:
+            self._listeners.pop(_key(job), None)
+
+    def events(self, name: str, since: Object) -> list[Object]:
+        """The events about objects of this name since an object was created, the latest last."""
+        created = since["metadata"]["creationTimestamp"]
+        with self.lock:
+            found = list(self._events.get(name, {}).values())
+        return [event for event in found if event["metadata"]["creationTimestamp"] >= created]
+
+    def freeing(self) -> bool:
+        """Whether pods of earlier trials may still count against a quota."""
+        with self.lock:
+            leaving = any(_key(pod) not in self._listeners for pod in self._pods.values())
+        return leaving or time.monotonic() - self._last_freed < _QUOTA_LAG
+
+    def current(self) -> bool:
+        """Whether what is known is up to date. Raises what has stopped a watch."""
+        for watch in self._watches:
+            if watch.error:
+                raise watch.error
+        return all(watch.current for watch in self._watches)
+
+    def close(self) -> None:
+        for watch in self._watches:
+            watch.stop()
+
+    def _pods_changed(self, present: list[Object], gone: list[Object]) -> None:
+        with self.lock:
+            self._pods.update((pod["metadata"]["uid"], pod) for pod in present)
+            for pod in gone:
+                self._pods.pop(pod["metadata"]["uid"], None)
+                self._last_freed = time.monotonic()
+            for key in self._listeners.keys() & map(_key, present + gone):
+                self._listeners[key].pods_changed(
+                    *([pod for pod in pods if _key(pod) == key] for pods in (present, gone))
+                )
+
+    def _jobs_changed(self, present: list[Object], gone: list[Object]) -> None:
+        with self.lock:
+            self._jobs.update((job["metadata"]["uid"], job) for job in present)
+            for job in gone:
+                self._jobs.pop(job["metadata"]["uid"], None)
+            for job in present + gone:
+                if listener := self._listeners.get(_key(job)):
+                    listener.job_changed(job, gone=job["metadata"]["uid"] not in self._jobs)
+
+    def _events_changed(self, present: list[Object], gone: list[Object]) -> None:
+        with self.lock:
+            for event in gone + present:
+                self._events[event["involvedObject"].get("name", "")].pop(event["metadata"]["uid"], None)
+            for event in present:
+                self._events[event["involvedObject"].get("name", "")][event["metadata"]["uid"]] = {
+                    "message": ""
+                } | event
+            for event in gone:
+                if not self._events[name := event["involvedObject"].get("name", "")]:
+                    del self._events[name]
