@@ -1,0 +1,86 @@
+"""A log as a stream of blocks of text that split no record.
+
+Readers search a whole block at a time: a Python loop over the lines would cost more than all their searches together.
+"""
+
+import gzip
+import io
+import re
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import cast
+
+from fms_perf.errors import UsageError
+
+STDIN = Path("-")
+BLOCK = 1 << 18
+_LONGEST_LINE = 1 << 21
+_LONGEST_RECORD = 1 << 14
+_ESCAPE = re.compile(r"\x1b\[[0-?]*+[ -/]*+[@-~]")
+_CRI_LINE = re.compile(r" std(out|err) ([PF]) ?")
+_CRI_PART = re.compile(r" std(out|err) (P) ")
+
+
+def of(path: Path) -> Iterator[str]:
+    """The text of a log, plain or gzipped, without colours and with the lines that a container runtime split joined."""
+    parts: dict[str, str] = {}
+    for block in _cut(_pieces(path)):
+        if parts or " stdout P " in block or " stderr P " in block:
+            block = _join_parts(block, parts)
+        yield _ESCAPE.sub("", block) if "\x1b" in block else block
+    if parts:
+        yield _ESCAPE.sub("", "\n".join(["", *parts.values()]))
+
+
+def _pieces(path: Path) -> Iterator[str]:
+    try:
+        with ExitStack() as stack:
+            raw = io.BufferedReader(cast(io.RawIOBase, sys.stdin.buffer)) if path == STDIN else path.open("rb")
+            stack.callback(raw.detach if path == STDIN else raw.close)
+            data = stack.enter_context(gzip.open(raw)) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+            piece = bytearray()
+            try:
+                while chunk := data.read1(BLOCK):
+                    piece += chunk
+                    if len(piece) >= BLOCK:
+                        piece += data.readline(_LONGEST_LINE)
+                        yield piece.decode("utf-8-sig", "replace")
+                        piece.clear()
+            except EOFError:
+                pass  # an archive that was cut off is a log that was cut off
+            yield piece.decode("utf-8-sig", "replace")
+    except (OSError, zlib.error) as error:
+        raise UsageError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
+
+
+def _cut(pieces: Iterator[str]) -> Iterator[str]:
+    """Moves a record of several lines that a piece ends in to the start of the next."""
+    block = next(pieces)
+    for following in pieces:
+        near = max(0, len(block) - _LONGEST_RECORD)
+        brace, banner = block.rfind("{", near), block.rfind("***** train metrics", near)
+        starts = [start for start in (brace if brace > block.rfind("}", near) else -1, banner) if start >= 0]
+        end = max(near, block.rfind("\n", 0, min(starts)) + 1) if starts else len(block)
+        yield block[:end]
+        block = block[end:] + following
+    yield block
+
+
+def _join_parts(block: str, parts: dict[str, str]) -> str:
+    """CRI writes a line as parts tagged P and an end tagged F. The other stream's lines may come in between."""
+    kept, position = [], 0
+    while found := (_CRI_LINE if parts else _CRI_PART).search(block, position):
+        stream, tag = found.groups()
+        end = block.find("\n", found.end()) + 1 or len(block)
+        if tag == "P":
+            kept.append(block[position : max(position, block.rfind("\n", position, found.start()) + 1)])
+            parts[stream] = parts.get(stream, "") + block[found.end() : end].removesuffix("\n").removesuffix("\r")
+            if len(parts[stream]) > _LONGEST_LINE:
+                kept.append(parts.pop(stream) + "\n")
+        else:
+            kept += block[position : found.end()], parts.pop(stream, ""), block[found.end() : end]
+        position = end
+    return "".join([*kept, block[position:]])

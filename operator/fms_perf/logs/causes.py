@@ -1,0 +1,133 @@
+"""What an error's text says about its cause, and what to try."""
+
+import re
+from dataclasses import dataclass
+from enum import IntEnum
+
+from fms_perf.trial import Outcome
+
+
+class Depth(IntEnum):
+    """How close a kind of error is to the root of a failure. Later ones usually follow from earlier ones."""
+
+    RESOURCE = 0
+    SETUP = 1
+    EXCEPTION = 2
+    KILLED = 3
+    PEER = 4
+    ECHO = 5
+    """An exception that was raised while another was being handled."""
+    LAUNCHER = 6
+    STOPPED = 7
+
+
+@dataclass(frozen=True)
+class Cause:
+    outcome: Outcome
+    depth: Depth
+    advice: str
+
+
+GPU_OOM = Cause(
+    "gpu-oom",
+    Depth.RESOURCE,
+    "Lower the batch size or sequence length, turn on gradient checkpointing, or use more or larger GPUs.",
+)
+HOST_OOM = Cause("host-oom", Depth.RESOURCE, "Raise the pod's memory limit, or use fewer data workers.")
+KILLED = Cause(
+    "host-oom",
+    Depth.KILLED,
+    "A process was killed, most often for host memory. Check the pod for OOMKilled, then raise its memory limit "
+    "or use fewer data workers.",
+)
+SHARED_MEMORY = Cause(
+    "storage", Depth.RESOURCE, "/dev/shm is too small. Mount an emptyDir with medium Memory there, or enlarge it."
+)
+DISK = Cause("storage", Depth.RESOURCE, "Free or enlarge the volume, or keep fewer checkpoints.")
+ACCESS = Cause(
+    "access", Depth.SETUP, "Check the name, the network, and that HF_TOKEN or the storage credentials give access."
+)
+PERMISSION = Cause(
+    "access", Depth.SETUP, "Use a path that the pod's user may write to, and point HOME and HF_HOME at a volume."
+)
+DEPENDENCY = Cause(
+    "dependency", Depth.SETUP, "A package is missing or does not fit the others. Install a matching version."
+)
+EXPERT_PARALLEL = Cause(
+    "invalid-config",
+    Depth.SETUP,
+    "The expert-parallel degree must divide both the number of GPUs and the number of experts.",
+)
+SETTING = Cause("invalid-config", Depth.SETUP, "Correct the setting or path; it may not exist in this version.")
+TEMPLATE = Cause(
+    "invalid-config", Depth.SETUP, "No row holds the response template, so nothing was trained. Correct the template."
+)
+DIVERGED = Cause("diverged", Depth.SETUP, "Lower the learning rate, prefer bf16 to fp16, and check the data.")
+DEVICE_ASSERT = Cause(
+    "error",
+    Depth.EXCEPTION,
+    "A kernel failed, often on a token id outside the vocabulary. Run again with CUDA_LAUNCH_BLOCKING=1.",
+)
+EXCEPTION = Cause("error", Depth.EXCEPTION, "Read the traceback above this line in the log.")
+ECHO = Cause("error", Depth.ECHO, EXCEPTION.advice)
+CRASH = Cause("error", Depth.KILLED, "Native code crashed. Run again with PYTHONFAULTHANDLER=1 to see where.")
+COMMUNICATION = Cause(
+    "communication",
+    Depth.PEER,
+    "Read the other pods' logs for an earlier failure. If there is none, check the network with NCCL_DEBUG=INFO.",
+)
+LAUNCHER = Cause("error", Depth.LAUNCHER, "This log does not say why. Read the logs of the other pods and ranks.")
+STOPPED = Cause("incomplete", Depth.STOPPED, "It was stopped from outside. Check the pod's events, and run it again.")
+CUT_OFF = Cause(
+    "incomplete", Depth.STOPPED, "If the run is over, fetch its whole log; if the log is whole, check the pod's events."
+)
+
+# The first match wins, so the narrower text of two stands first: a full /dev/shm also says "No space left on device".
+_TEXTS = [
+    (STOPPED, r"^KeyboardInterrupt|SignalException|Received .{0,20}death signal|exitcode ?: -(15|2)\b|Signals.SIG(TERM|INT)"
+     r"|return code = -15|^Terminated$|CANCELLED AT"),
+    (KILLED, r"exitcode ?: -9\b|Signal 9 \(SIGKILL\)|died with <Signals.SIGKILL|killed by signal: Killed|return code = -9\b"
+     r"|exit (status|code):? 137\b|^Killed$|: +\d+ Killed\b|on signal 9\b"),
+    (SHARED_MEMORY, r"[Bb]us error|out of shared memory|unable to write to file <|SIGBUS|exitcode ?: -7\b"
+     r"|shared memory segment|/dev/shm\b.*(No space|failed)|(No space|[Ff]ailed).*/dev/shm\b|unable to allocate shared memory"),
+    (CRASH, r"SIGSEGV|exitcode ?: -(11|4)\b|Segmentation fault|Illegal instruction|Fatal Python error"),
+    (LAUNCHER, r"ChildFailedError|CalledProcessError|ProcessExitedException|ProcessRaisedException|failed \(exitcode"
+     r"|exits with return code|terminate called|Aborted"),
+    (HOST_OOM, r"DefaultCPUAllocator|(?<![A-Za-z])_?(Array)?MemoryError|Cannot allocate memory|std::bad_alloc|OOMKilled"
+     r"|oom[-_]kill|Out of memory: Killed|node running low on memory"),
+    (GPU_OOM, r"OutOfMemoryError|(?i:(CUDA|HIP|GPU|XPU)\b.{0,40}out of memory)|(CUBLAS|CUDNN|CUSOLVER)_STATUS_ALLOC_FAILED"
+     r"|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|Failed to CUDA (c|m)alloc|No executable batch size found"),
+    (DISK, r"No space left on device|StorageFull|PytorchStreamWriter failed|unexpected pos \d|Not enough disk space"
+     r"|[Qq]uota exceeded|Errno (28|122)\]|ENOSPC"),
+    (EXPERT_PARALLEL, r"not divisible by ep_|cannot find scattermoe modules"),
+    (DEPENDENCY, r"ModuleNotFoundError|ImportError|PackageNotFoundError|No module named|undefined symbol|Failed to import"
+     r"|cannot open shared object|No acceleration framework package|An acceleration feature is requested"
+     r"|FlashAttention2 has been toggled on|AttributeError: (partially initialized )?module |binary incompatibility"
+     r"|got an unexpected keyword argument|does not recognize this architecture|driver on your system is too old"
+     r"|no kernel image is available|operator torchvision::|driver version is insufficient|GLIBC(XX)?_\d"),
+    (ACCESS, r"[Gg]ated ?[Rr]epo|\b40[13] (Client Error|Forbidden|Unauthorized)|not a valid model identifier"
+     r"|RepositoryNotFoundError|We couldn't connect to|LocalEntryNotFoundError|OfflineModeIsEnabled|AccessDenied"
+     r"|NoCredentialsError|InvalidAccessKeyId|Invalid (user token|credentials)|HTTPS?ConnectionPool|DatasetNotFoundError"),
+    (PERMISSION, r"PermissionError|Permission denied|Read-only file system"),
+    (DEVICE_ASSERT, r"device-side assert|Assertion `.*` failed|illegal memory access|uncorrectable ECC"),
+    (COMMUNICATION, r"collective operation timeout|before timing out|watchdog got stuck|taking the entire process down"
+     r"|NCCL (error|communicator was aborted|operations have failed)|nccl[A-Z]\w+(Error|Usage)|Dist(Backend|Network|Store)Error"
+     r"|Rendezvous\w*Error|socket has timed out|Socket Timeout|waiting for clients|Connection (closed|reset) by (remote )?peer"
+     r"|gloo/transport|Gloo connectFullMesh|server socket has failed to listen|Timed out (waiting|initializing process group)"),
+    (Cause("host-oom", Depth.PEER, KILLED.advice), r"DataLoader worker .* exited unexpectedly|abruptly died during map"),
+    (DIVERGED, r"(?i:loss scale already at minimum|found NaN in|loss (is|became) (nan|inf)|non-?finite (loss|grad))"),
+    (SETTING, r"not used by the HfArgumentParser|unrecognized arguments|arguments are required|error: argument |invalid choice"
+     r"|is not a valid \w+, please select|not (be )?divisible by|must be (divisible|a multiple)|does not support Flash Attention"
+     r"|FileNotFoundError|HFValidationError|ValidationError|Target modules .* not found|doesn't support bf16"
+     r"|At most one of fp16|requires the save and eval|Check batch related parameters|can't open file"
+     r"|Exception raised while parsing arguments|Unable to load file:"),
+]  # fmt: skip
+_RULES = [(cause, re.compile(pattern, re.MULTILINE)) for cause, pattern in _TEXTS]
+# What an error quotes is often the user's data or command line.
+_QUOTED = re.compile(r"(?<!Cuda failure )(?<!Cuda failure \d )(?<![\w])(?:'[^'\n]* [^'\n]*'|\"[^\"\n]* [^\"\n]*\")")
+
+
+def of(message: str) -> Cause | None:
+    """The cause that an error's own words name."""
+    own_words = _QUOTED.sub("''", message)
+    return next((cause for cause, pattern in _RULES if pattern.search(own_words)), None)

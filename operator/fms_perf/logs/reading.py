@@ -1,0 +1,111 @@
+"""Puts what the readers found in the logs of one run together."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from fms_perf.errors import UsageError
+from fms_perf.logs import blocks, causes, diagnosis, trainer
+from fms_perf.logs.causes import Depth
+from fms_perf.logs.clues import Clue
+from fms_perf.logs.probe import Records
+from fms_perf.logs.scan import Scan
+from fms_perf.logs.secrets import redacted
+from fms_perf.trial import Measurement, Note, Outcome, Rank
+
+_LONGEST_EVIDENCE = 400
+
+
+def read(
+    paths: Sequence[Path], *, exit_code: int | None = None, outcome: Outcome | None = None, message: str = ""
+) -> Measurement:
+    """The logs of one run, a file for each node and the master's first, with what the platform knows about its end.
+
+    A log that does not exist is an empty one: the pod may never have started.
+    """
+    probe = Records()
+    scans = [Scan(path, probe) for path in paths if path.exists()]
+    return _measurement(scans, probe, exit_code, outcome, message)
+
+
+def read_file(path: Path) -> list[Measurement]:
+    """The runs in a log that a user names, in order; `-` is standard input. Most logs hold one."""
+    probe = Records()
+    scan = Scan(path, probe)
+    name = "Standard input" if path == blocks.STDIN else path
+    if not scan.opening.strip():
+        raise UsageError(f"{name} is empty. For a pod that restarted, try `kubectl logs --previous`.")
+    known = probe.seen or scan.summaries or scan.format.series.last or scan.clues or scan.packages
+    if not known and ("\0" in scan.opening or scan.opening.count("\ufffd") > len(scan.opening) / 10):
+        raise UsageError(f"{name} is binary, not UTF-8 text. Unpack it, or if it is UTF-16, save it as UTF-8.")
+    last = _measurement([scan], probe, None, None, "")
+    earlier = [] if probe.seen else scan.summaries[:-1] if scan.finished else scan.summaries
+    return [*(Measurement(**_summarised(summary.values), packages=last.packages) for summary in earlier), last]
+
+
+def _measurement(
+    scans: list[Scan], probe: Records, exit_code: int | None, outcome: Outcome | None, message: str
+) -> Measurement:
+    summary = next((scan.summaries[-1].values for scan in scans if scan.summaries and scan.finished), {})
+    found: dict[str, Any] = _summarised(summary)
+    found["packages"] = {name: version for scan in reversed(scans) for name, version in scan.packages.items()}
+    trained = max(scans, key=lambda scan: scan.format.series.count(), default=None)
+    if trained:
+        found |= trained.format.fields() | {"steps": trained.format.series.count()}
+    probed = probe.fields()
+    found |= probed | {"metrics": found["metrics"] | probed.get("metrics", {})}
+    if trained and len(trained.summaries) > 1 and not probe.seen:
+        note = Note(kind="several-runs", message=f"The log holds the summaries of {len(trained.summaries)} runs.")
+        found["notes"] = [note]
+
+    exit_code = probe.exit_code or exit_code if exit_code is not None else probe.exit_code
+    if probe.finished:
+        clue = None
+    elif probe.failure:
+        clue = diagnosis.told(*probe.failure)
+    else:
+        clue = diagnosis.failure(scans, exit_code, outcome, message)
+    if not clue or (clue.cause.outcome in ("error", "incomplete") and clue.cause.depth >= Depth.EXCEPTION):
+        clue = _untrained(trained, summary, probed.get("ranks", [])) or clue
+    if not clue and not probe.finished and not _ended(scans, bool(probed.get("probed")), exit_code):
+        steps = found.get("steps", 0)
+        clue = Clue(causes.CUT_OFF, f"The log ends after {steps:,} training records, before the end of training.", -1)
+    if clue:
+        evidence = redacted(" ".join(clue.line.split()))
+        evidence = evidence if len(evidence) <= _LONGEST_EVIDENCE else evidence[: _LONGEST_EVIDENCE - 3] + "..."
+        found |= {"outcome": clue.cause.outcome, "evidence": evidence, "advice": clue.cause.advice or None}
+    return Measurement(**found)
+
+
+def _summarised(values: dict[str, float]) -> dict[str, Any]:
+    metrics = {name: value for name, value in values.items() if math.isfinite(value)}
+    found: dict[str, Any] = {"metrics": metrics, "ranks": trainer.memory(metrics)}
+    return found
+
+
+def _untrained(scan: Scan | None, summary: dict[str, float], ranks: list[Rank]) -> Clue | None:
+    """A run whose loss shows that it learnt nothing, although nothing was raised."""
+    probed = ranks[0].loss if ranks else []
+    if scan and (summary.get("train_loss") == 0 or (probed and not any(probed))):
+        for clue in scan.clues:
+            if clue.cause is causes.TEMPLATE:
+                return clue
+    if any(value is not None for value in probed) or len(probed) > 1:
+        lost = len(probed) > 1 and probed[-1] is None and probed[-2] is None
+        since = max((step for step, value in enumerate(probed, 1) if value is not None), default=0) + 1
+        return Clue(causes.DIVERGED, f"The loss is not finite from step {since} on.", -1) if lost else None
+    return diagnosis.divergence(scan.format.losses(), summary.get("train_loss")) if scan else None
+
+
+def _ended(scans: list[Scan], probed: bool, exit_code: int | None) -> bool:
+    if any(scan.finished for scan in scans):
+        return True
+    if exit_code == 0:
+        return not probed
+    return len(scans) == 1 and _is_package_list(scans[0])
+
+
+def _is_package_list(scan: Scan) -> bool:
+    written = [line for line in scan.opening.splitlines() if line.strip() and not line.lstrip().startswith("#")]
+    return not scan.format.series.last and len(scan.packages) >= max(1, 0.8 * len(written))
