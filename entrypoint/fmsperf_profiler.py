@@ -32,7 +32,7 @@ MAX_RECORD, MAX_SITES, MAX_CALLERS, MAX_OPERATORS, MAX_TEXT = 90_000, 400, 24, 1
 
 # Matched against `file:function`, from the outermost frame inwards. The first match names the phase.
 _PHASES = {
-    "data loading": r"torch/utils/data/|accelerate/data_loader\.py|[:.]get_batch_samples$|[:.]_prepare_inputs$|[Cc]ollat",
+    "data loading": r"torch/utils/data/|/data_loader\.py|[:.](get_batch_samples|_prepare_inputs)$|:.*[Cc]ollat",
     "backward": r"[:.]backward$",
     "optimizer": r"torch/optim/|/optimizer\.py|[:.](clip_grad_\w+|zero_grad|optimizer_step)$|Optimizer\w*\.step$",
     "forward": r"[:.](compute_loss|forward)$",
@@ -142,7 +142,8 @@ def _listed(sites: list[tuple[tuple[Any, ...], float]]) -> dict[str, Any]:
 
 def operator_times(events: Iterable[Any], steps: int) -> dict[str, Any]:
     """Seconds a step from torch's profiler: each operator's kernels, and each CUDA call while no kernel ran."""
-    host, device = [], []
+    host: list[Any] = []
+    device: list[Any] = []
     for event in events:
         (host if event.device_type.name == "CPU" else device).append(event)
     # Annotations such as Optimizer.step are mirrored on the GPU's timeline, where they span the gaps too.

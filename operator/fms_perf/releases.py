@@ -23,7 +23,7 @@ def uv_environment(environment: Mapping[str, str] = os.environ) -> dict[str, str
     """The environment in which to run uv. It does not read pip's settings, where most people name their index."""
     home = Path.home()
     folders = Path("/etc"), home / ".pip", Path(environment.get("XDG_CONFIG_HOME") or home / ".config") / "pip"
-    files = [*(folder / "pip.conf" for folder in (*folders, Path(sys.prefix))), environment.get("PIP_CONFIG_FILE", "")]
+    files = [f"{folder}/pip.conf" for folder in (*folders, sys.prefix)] + [environment.get("PIP_CONFIG_FILE", "")]
     pip = configparser.RawConfigParser()
     try:
         pip.read(files if files[-1] != os.devnull else [])

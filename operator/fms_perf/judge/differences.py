@@ -76,7 +76,7 @@ def arguments(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, 
 
 
 def _flat(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in values.items():
         if isinstance(value, dict):
             flat |= _flat(value, f"{prefix}{key}.")

@@ -1,4 +1,4 @@
-"""What a bisection searches."""
+"""What a bisection searches: the variants, in order from the good first to the bad last."""
 
 from typing import Literal
 
@@ -6,5 +6,5 @@ from fms_perf.spec.fields import Model
 
 
 class Bisect(Model):
-    over: Literal["variants", "packages"] = "variants"
-    """`variants`: the list, from the good first to the bad last. `packages`: those that differ between the two."""
+    until: Literal["package", "variant"] = "package"
+    """`variant`: stop at the first bad one. `package`: go on to the packages that make it bad."""

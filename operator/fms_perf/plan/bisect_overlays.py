@@ -1,0 +1,60 @@
+"""Variants that a bisection makes up, by laying versions of packages over one that it was given."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Mapping
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import VERSION_PATTERN, Version
+
+from fms_perf.spec.variant import Variant
+
+_LONGEST_NAME = 200
+
+
+def requirements(variant: Variant) -> dict[str, str]:
+    return {canonicalize_name(Requirement(text).name): text for text in variant.packages}
+
+
+def can_pin(name: str, version: str | None) -> bool:
+    """Images list what their metadata says, which no installer need accept."""
+    named = re.fullmatch("[a-z0-9]([a-z0-9-]*[a-z0-9])?", name)
+    return bool(named and re.fullmatch(VERSION_PATTERN, version or "", re.VERBOSE | re.IGNORECASE))
+
+
+def laid_over(base: Variant, versions: Mapping[str, str]) -> Variant:
+    """The base with these versions. Its name is how the command line would name it, unless that is too long."""
+    wanted = requirements(base)
+    for package, version in sorted(versions.items()):
+        extras = sorted(Requirement(wanted[package]).extras) if package in wanted else []
+        wanted[package] = f"{package}[{','.join(extras)}]=={version}".replace("[]", "")
+    stem = (base.image or base.python) if base.packages else base.name
+    name = "+".join(filter(None, [stem, ",".join(wanted.values())]))
+    if len(name) > _LONGEST_NAME:
+        digest = hashlib.sha256(name.encode()).hexdigest()[:6]
+        name = f"{base.name[:_LONGEST_NAME]}+{len(versions)} packages ({digest})"
+    return base.model_copy(update={"name": name, "packages": tuple(wanted.values())})
+
+
+def changed_pin(good: Variant, bad: Variant) -> tuple[str, Version, Version] | None:
+    """The package and its two versions, if two variants differ in nothing else."""
+    if good.model_dump(exclude={"name", "packages"}) != bad.model_dump(exclude={"name", "packages"}):
+        return None
+    before, after = requirements(good), requirements(bad)
+    changed = [name for name in before | after if before.get(name) != after.get(name)]
+    if len(changed) != 1:
+        return None
+    first, last = (_exact(side.get(changed[0])) for side in (before, after))
+    return (changed[0], first, last) if first and last else None
+
+
+def _exact(text: str | None) -> Version | None:
+    clauses = Requirement(text).specifier if text else ()
+    return next((Version(c.version) for c in clauses if c.operator == "==" and "*" not in c.version), None)
+
+
+def named_in(message: str, versions: Iterable[tuple[str, str]]) -> list[str]:
+    """Those of these packages that an installer's message names with their version."""
+    found = {(canonicalize_name(name), version) for name, version in re.findall(r"([\w.-]+)==([\w.+!]*\w)", message)}
+    return [name for name, version in versions if (name, version) in found]

@@ -1,0 +1,30 @@
+"""The section that shows a bisection: the culprit, the steps that led to it, and the pin."""
+
+from fms_perf.judge import units
+from fms_perf.judge.result import Result
+from fms_perf.report.blocks import Block, Code, Heading, Paragraph, Table
+
+_ANSWERS = {"broken": "skipped", "unclear": "inconclusive"}
+
+
+def blocks(result: Result) -> list[Block]:
+    if not (bisection := result.bisection):
+        return []
+    rows = [
+        (
+            step.purpose,
+            step.candidate,
+            step.against,
+            str(step.runs),
+            units.percent(step.change),
+            _ANSWERS.get(step.answer, step.answer),
+        )
+        for step in bisection.steps
+    ]
+    found: list[Block] = [Heading("Bisection")]
+    if rows:
+        found.append(Table(("Step", "Candidate", "Against", "Runs", "Change", "Answer"), rows))
+    found.append(Paragraph(bisection.summary, result.verdict))
+    if bisection.pin:
+        found += [Paragraph("The pin to apply:"), Code("\n".join(bisection.pin))]
+    return found
