@@ -87,6 +87,11 @@ class Run:
                 trials.append(trial.model_copy(update={"gpu": trial.gpu + later.root}) if later else trial)
         return sorted(trials, key=lambda trial: (trial.placement.created, trial.name))
 
+    def earlier_results(self, most: int = 60) -> list[Result]:
+        """The latest of the same benchmark that came before this one, oldest first."""
+        earlier = [run for run in runs(self.path.parent) if run.id < self.id]
+        return [result for run in earlier[-most:] if (result := run.result())]
+
     def add(self, trial: Trial) -> None:
         write(self.trial_folder / f"{trial.name}.json", trial.model_dump_json())
 

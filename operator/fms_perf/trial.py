@@ -130,6 +130,11 @@ class Slot(Record):
     job: int = 0
     """The position in a concurrent round."""
 
+    @property
+    def label(self) -> str:
+        parts = self.variant, f"cell {self.cell + 1}" if self.cell else "", self.stage, f"run {self.pair + 1}"
+        return ", ".join(filter(None, parts))
+
 
 class Placement(Record):
     """Where and when a trial ran. Times are in seconds since the epoch."""
@@ -151,6 +156,8 @@ class Trial(Measurement):
     format: Literal[1] = 1
     name: str
     slot: Slot
+    image: str | None = None
+    """The image as the Benchmark names it."""
     step_limit: int | None = None
     """The steps that it was asked to stop after."""
     placement: Placement = Placement()

@@ -52,4 +52,7 @@ class Backend(Protocol):
     def start(self, name: str, launch: Launch, folder: Path) -> Job:
         """Starts the job, or adopts the one of this name that is already there. Its logs go to `NAME.NODE.log`."""
 
+    def remove(self, name: str) -> None:
+        """Removes the job of this name, if a process that was killed left it behind."""
+
     def close(self) -> None: ...

@@ -20,6 +20,7 @@ from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 from fms_perf.errors import UsageError
+from fms_perf.releases import uv_environment
 from fms_perf.spec.variant import Variant
 
 log = logging.getLogger(__name__)
@@ -152,7 +153,8 @@ def _uv(python: Path, verb: str, *arguments: str, stdin: str = "") -> str:
 
 
 def _run(*arguments: str, stdin: str = "") -> str:
-    done = subprocess.run([find_uv_bin(), "--color=never", *arguments], input=stdin, capture_output=True, text=True)
+    command = [find_uv_bin(), "--color=never", *arguments]
+    done = subprocess.run(command, input=stdin, env=uv_environment(), capture_output=True, text=True)
     if done.returncode:
         raise NotInstalled(f"Cannot install the packages: {' '.join(done.stderr.split())[-600:]}")
     return done.stdout

@@ -1,5 +1,6 @@
 """The commands, and the mapping from failures to exit codes."""
 
+import logging
 import os
 import signal
 import sys
@@ -53,6 +54,10 @@ def _as_kubectl_reads(arguments: Sequence[str]) -> list[str]:
     while rest and rest[0].partition("=")[0] in _CLUSTER_FLAGS:
         count = 1 if "=" in rest[0] else 2
         leading, rest = leading + rest[:count], rest[count:]
+    if rest[:1] == ["sweep"]:
+        from fms_perf.cli.sweep import as_argparse_reads
+
+        rest = as_argparse_reads(rest)
     return rest + leading
 
 
@@ -84,6 +89,8 @@ def _fail(message: str, code: int) -> int:
 
 
 def main() -> None:
+    logging.basicConfig(format="%(message)s", level=logging.ERROR)
+    logging.getLogger("fms_perf").setLevel(logging.INFO)
     for stop in signal.SIGTERM, signal.SIGHUP:
         if signal.getsignal(stop) is signal.SIG_DFL:
             signal.signal(stop, signal.default_int_handler)

@@ -104,14 +104,19 @@ class BenchmarkFlags:
 
         return self.benchmark({"spec": {"variants": variant.from_arguments(arguments), **spec}})
 
-    def from_file(self, name: str) -> "Benchmark":
-        from fms_perf.spec import files
+    def from_file(self, name: str, variants: list[str] | None = None) -> "Benchmark":
+        """The Benchmark in a file. Variants that are named on the command line replace its own."""
+        from fms_perf.spec import files, variant, yaml_values
 
         try:
-            data = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
+            with sys.stdin.buffer if name == "-" else Path(name).open("rb") as file:
+                data = file.read(yaml_values.MAX_BYTES + 1)
         except OSError as error:
             raise UsageError(f"Cannot read {name}: {error.strerror}.") from None
-        return self.benchmark(files.read_document(data, name), name)
+        document = files.read_document(data, name)
+        if variants:
+            document.setdefault("spec", {})["variants"] = variant.from_arguments(variants)
+        return self.benchmark(document, name)
 
     def _fields(self) -> dict[str, Any]:
         try:

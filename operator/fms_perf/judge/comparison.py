@@ -40,7 +40,9 @@ def compare(names: tuple[str, str], pairing: Pairing, rule: DecisionRule, tests:
 
     summary = [figure for trials in sides for figure in gpu.summarise(trials)]
     found += [*findings.different_work(pairs), *gpu.findings(summary)]
-    found += [finding for variant, trials in zip(names, sides, strict=True) for finding in findings.about(variant, trials)]
+    found += [
+        finding for variant, trials in zip(names, sides, strict=True) for finding in findings.about(variant, trials)
+    ]
     wanted = max((decision.more_pairs or 0 for _, decision in judged.values()), default=MIN_PAIRS)
     return Comparison(
         baseline=names[0],

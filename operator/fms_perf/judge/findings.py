@@ -48,7 +48,8 @@ def memory_growth(variant: str, runs: Sequence[Measurement]) -> Finding | None:
             total = f", or {units.size(rate * steps)} over the full run" if steps else ""
             return Finding(
                 kind="memory-growth",
-                message=f"The {units.label(metric)} of {variant} keeps growing, by {rate / 2**20:.2f} MiB a step{total}.",
+                message=f"The {units.label(metric)} of {variant} keeps growing, "
+                f"by {rate / 2**20:.2f} MiB a step{total}.",
                 next_step="Run with --full to see whether it levels off, and look for tensors kept from step to step.",
             )
     return None

@@ -33,7 +33,9 @@ def paired(
 
 def speed_metric(pairs: Sequence[Pair]) -> str:
     """Steps are timed where there are any; a command without them is timed whole."""
-    return "step_time" if all("step_time" in pair.before and "step_time" in pair.after for pair in pairs) else "run_time"
+    return (
+        "step_time" if all("step_time" in pair.before and "step_time" in pair.after for pair in pairs) else "run_time"
+    )
 
 
 def judge(pairs: Sequence[Pair], rule: DecisionRule, tests: float) -> dict[str, Judged]:

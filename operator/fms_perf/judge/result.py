@@ -98,9 +98,19 @@ class Result(Record):
     bisection: Bisection | None = None
     table: TableDiff | None = None
 
+    @classmethod
+    def of(cls, comparisons: list[Comparison]) -> "Result":
+        """The verdict of these comparisons. One that failed through no fault of its candidate is an error."""
+        failed = [c for c in comparisons if c.outcomes != ("ok", "ok") and c.verdict != "regression"]
+        causes = (f for c in failed for f in c.findings if f.kind in ("failure", "discarded"))
+        error = next((f"{cause.message} {cause.next_step}" for cause in causes), None)
+        return cls(verdict=worst(c.verdict for c in comparisons), comparisons=comparisons, error=error)
+
     @property
     def exit_code(self) -> int:
-        return 1 if self.verdict == "regression" else 3 if self.error else 4 if self.verdict == "inconclusive" else 0
+        if self.verdict == "regression" or self.error:
+            return 1 if self.verdict == "regression" else 3
+        return 4 if self.verdict == "inconclusive" else 0
 
     def document(self) -> dict[str, Any]:
         """What `-o json` prints: a bisection's and a table's keys stand at the top level."""

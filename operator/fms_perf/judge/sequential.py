@@ -61,8 +61,8 @@ def decide(
     spread = math.sqrt(sum((ratio - mean) ** 2 for ratio in ratios) / (pairs - 1))
     limit = math.log1p(threshold)
     verdict = _verdict(mean, spread, pairs, limit, tests, last)
-    margin = _margin(spread, pairs, _INTERVAL_LEVEL)
-    interval = (math.expm1(mean - margin), math.expm1(min(mean + margin, 700)))
+    reach = margin(spread, pairs)
+    interval = (math.expm1(mean - reach), math.expm1(min(mean + reach, 700)))
     if verdict != "inconclusive":
         return Decision(verdict, math.expm1(mean), interval, True)
     more = 1
@@ -73,16 +73,19 @@ def decide(
 
 def _verdict(mean: float, spread: float, pairs: int, limit: float, tests: float, last: bool) -> Verdict:
     # "Unchanged" needs every metric and cell to agree, so it is not made more likely by their number.
-    if abs(mean) + _margin(spread, pairs, _INTERVAL_LEVEL) < limit:
+    if abs(mean) + margin(spread, pairs) < limit:
         return "unchanged"
     matters = abs(mean) >= limit * (_MATTERS_AT_LAST_LOOK if last else _MATTERS)
-    if matters and abs(mean) > _margin(spread, pairs, _CLAIM_LEVEL / tests):
+    if matters and abs(mean) > margin(spread, pairs, tests=tests, first_level=_CLAIM_LEVEL):
         return "regression" if mean > 0 else "improvement"
     return "inconclusive"
 
 
-def _margin(spread: float, pairs: int, first_level: float) -> float:
+def margin(
+    spread: float, pairs: int, *, tests: float = 1, freedom: int | None = None, first_level: float = _INTERVAL_LEVEL
+) -> float:
+    """How far the mean of so many log ratios may be off. `freedom` is for a spread pooled over more than these."""
     from scipy.special import stdtrit
 
-    level = first_level / math.sqrt(pairs - MIN_PAIRS + 1)
-    return -float(stdtrit(pairs - 1, level)) * spread / math.sqrt(pairs)
+    level = first_level / tests / math.sqrt(max(1, pairs - MIN_PAIRS + 1))
+    return -float(stdtrit(freedom or pairs - 1, level)) * spread / math.sqrt(pairs)

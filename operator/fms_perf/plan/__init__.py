@@ -1,1 +1,23 @@
 """A spec and the trials so far, to the next trials."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fms_perf.plan.launch import Plan
+    from fms_perf.spec.benchmark import Spec
+    from fms_perf.spec.rules import ConfigOf
+
+
+def for_spec(spec: "Spec", config_of: "ConfigOf | None" = None) -> "Plan":
+    """`config_of` finds a model's config.json, for the rules that refuse impossible cells."""
+    if spec.sweep:
+        from fms_perf.plan.sweep import SweepPlan
+
+        return SweepPlan(spec)
+    if spec.bisect:
+        from fms_perf.plan.bisect import BisectPlan
+
+        return BisectPlan(spec)
+    from fms_perf.plan.compare import ComparePlan
+
+    return ComparePlan(spec, config_of)

@@ -57,3 +57,8 @@ def _step_to_step_variance(pair: Pair) -> float:
 
 def _seconds(trial: Trial) -> float:
     return trial.placement.finished - trial.placement.started
+
+
+def to_profile(trials: Sequence[Trial]) -> int:
+    """The steps of a profiled trial: those of the shortest scored one."""
+    return min(trial.steps for trial in trials)

@@ -116,6 +116,10 @@ class Spec(Model):
         default = "command" if self.workload.command else "builtin" if self.backend_name == "local" else "fms"
         return self.workload.trainer or default
 
+    @property
+    def is_concurrent(self) -> bool:
+        return self.concurrency > 1 or bool(self.models)
+
     def image_of(self, variant: Variant) -> str | None:
         return variant.image and reference(variant.image, self.repository)
 

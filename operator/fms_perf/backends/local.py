@@ -1,0 +1,133 @@
+"""Trials as processes on this machine, through the very entrypoint that pods run."""
+
+import contextlib
+import functools
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from importlib.resources import files
+from pathlib import Path
+
+from fms_perf.backends import environments
+from fms_perf.backends.base import State
+from fms_perf.backends.environments import Environment
+from fms_perf.errors import RunError, UsageError
+from fms_perf.plan.launch import Launch, Round
+from fms_perf.spec.benchmark import Spec
+from fms_perf.spec.variant import Variant
+from fms_perf.trial import Placement
+
+_MAIN = str(files("fms_perf") / "entrypoint" / "fmsperf_main.py")
+_SECONDS_TO_STOP = 5
+
+
+@functools.cache
+def visible_gpus() -> list[str]:
+    """This machine's GPUs, as CUDA_VISIBLE_DEVICES names them."""
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        return [gpu for gpu in visible.split(",") if gpu.strip() not in ("", "-1")]
+    if not shutil.which("nvidia-smi"):
+        return []
+    done = subprocess.run(["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"], capture_output=True, text=True)
+    return [] if done.returncode else done.stdout.split()
+
+
+class LocalJob:
+    def __init__(self, launch: Launch, log_path: Path, gpus: list[str]) -> None:
+        self.logs = [log_path]
+        self._gpus = gpus
+        self._work = Path(tempfile.mkdtemp(prefix="fms-perf-"))
+        environment = _environment(launch.spec, launch.variant)
+        settings = self._work / "settings.json"
+        settings.write_text(json.dumps(launch.settings() | {"packages": []}))  # they are in the overlay
+        variables = {
+            **{name: value for name, value in os.environ.items() if name != "DATASET_REPLICATION"},
+            "PATH": os.pathsep.join([str(environment.python.parent), *os.get_exec_path()]),
+            "PYTHONPATH": os.pathsep.join(map(str, filter(None, [environment.overlay, os.environ.get("PYTHONPATH")]))),
+            "CUDA_VISIBLE_DEVICES": ",".join(gpus),
+            "NODE_NAME": socket.gethostname(),
+            "FMS_PERF_WORK": str(self._work),
+            "FMS_PERF_GATE": str(self._work / "gate"),
+            "FMS_PERF_PARENT": str(os.getpid()),
+        }
+        self._started, self._finished = time.time(), 0.0
+        with log_path.open("wb") as output:
+            self._process = subprocess.Popen(
+                [environment.python, _MAIN, settings],
+                env=variables,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,  # Ctrl-C is ours to handle: the trial must not be stored as a failure
+            )
+
+    def state(self) -> State:
+        code = self._process.poll()
+        if code is None:
+            return State("running")
+        self._finished = self._finished or time.time()
+        return State("ended", exit_code=code)
+
+    def placement(self) -> Placement:
+        return Placement(
+            nodes=[socket.gethostname()],
+            gpus=len(self._gpus),
+            created=self._started,
+            scheduled=self._started,
+            started=self._started,
+            finished=self._finished or time.time(),
+        )
+
+    def release(self, at: float) -> None:
+        (self._work / "gate.new").write_text(str(at))
+        (self._work / "gate.new").replace(self._work / "gate")
+
+    def remove(self) -> None:
+        if self._process.poll() is None:
+            self._process.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(_SECONDS_TO_STOP)
+        if self._process.poll() is None:
+            os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+        shutil.rmtree(self._work, ignore_errors=True)
+
+
+class LocalBackend:
+    """Without a GPU, each one that a trial asks for is a process on the CPU."""
+
+    def prepare(self, spec: Spec) -> None:
+        if spec.decision.parallel > 1:
+            raise UsageError("decision.parallel needs a node for each pair, and this machine is one.")
+
+    def resolve(self, spec: Spec, variant: Variant) -> Variant:
+        _environment(spec, variant)
+        return variant
+
+    def check_fit(self, launches: Round) -> None:
+        wanted, present = sum(launch.workload.gpus for launch in launches), len(visible_gpus())
+        if 0 < present < wanted:
+            raise RunError(f"{wanted} GPUs are needed at once, and this machine has {present}.")
+
+    def start(self, name: str, launch: Launch, folder: Path) -> LocalJob:
+        count = launch.workload.gpus
+        first = launch.slot.job * count
+        return LocalJob(launch, folder / f"{name}.0.log", visible_gpus()[first : first + count])
+
+    def remove(self, name: str) -> None:
+        """A trial ends by itself once the process that started it is gone."""
+
+    def close(self) -> None:
+        pass
+
+
+def _environment(spec: Spec, variant: Variant) -> Environment:
+    if spec.trainer == "command" and not (variant.python or variant.packages):
+        return Environment(Path(sys.executable))
+    return environments.for_variant(variant)

@@ -1,0 +1,139 @@
+"""`compare-images` and `run`, and the way from any Benchmark to its printed result."""
+
+import shlex
+import sys
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from cyclopts import Parameter
+
+from fms_perf.cli import options
+from fms_perf.errors import UsageError
+
+if TYPE_CHECKING:
+    from fms_perf.backends.base import Backend
+    from fms_perf.engine.gpu import GpuSource
+    from fms_perf.judge.result import Result
+    from fms_perf.spec.benchmark import Benchmark
+    from fms_perf.store import Run
+
+DryRun = Annotated[Literal["none", "client"], Parameter(help="Show what would run, and run nothing.")]
+
+
+def compare_images(
+    baseline: str,
+    /,
+    *candidates: str,
+    flags: options.BenchmarkFlags = options.NO_FLAGS,
+    cluster: options.ClusterFlags = options.CURRENT_CLUSTER,
+    results: options.Results = options.DEFAULT_RESULTS,
+    output: options.Output = "table",
+    dry_run: DryRun = "none",
+) -> int:
+    """Run images, packages or environments until there is a verdict.
+
+    Each is a tag, an image reference, IMAGE+package==version, package==version, or the path of an environment.
+    Exits with 0 for no regression, 1 for a regression, 2 for bad input, 3 if it could not run, 4 if inconclusive.
+
+    Parameters
+    ----------
+    baseline
+        What the others are compared with.
+    candidates
+        What to compare with it.
+    """
+    benchmark = flags.comparing([baseline, *candidates])
+    if not (candidates or benchmark.spec.is_concurrent or benchmark.spec.matrix):
+        raise UsageError(f"Name a candidate to compare with {baseline}.")
+    return measure(benchmark, cluster, results, output, dry_run=dry_run)
+
+
+def run(
+    *variants: str,
+    filename: options.File,
+    reference: Path | None = None,
+    flags: options.BenchmarkFlags = options.NO_FLAGS,
+    cluster: options.ClusterFlags = options.CURRENT_CLUSTER,
+    results: options.Results = options.DEFAULT_RESULTS,
+    output: options.Output = "table",
+    dry_run: DryRun = "none",
+) -> int:
+    """Run a Benchmark: variants, matrix, concurrency.
+
+    Parameters
+    ----------
+    variants
+        Images or packages to run instead of the file's own.
+    reference
+        A table or stored run to compare the cells with.
+    """
+    benchmark = flags.from_file(filename, list(variants))
+    return measure(benchmark, cluster, results, output, dry_run=dry_run, reference=reference)
+
+
+def measure(
+    benchmark: "Benchmark",
+    cluster: options.ClusterFlags,
+    results: Path,
+    output: str,
+    *,
+    dry_run: str = "none",
+    reference: Path | None = None,
+    verbose: bool = False,
+) -> int:
+    """Measures, prints the result and returns the exit code."""
+    from fms_perf import hub
+    from fms_perf.cli import preview
+    from fms_perf.cli.output import show
+
+    before = preview.read_reference(reference) if reference else None
+    preview.show(benchmark, hub.model_config if dry_run == "none" else hub.folder_config)
+    if dry_run != "none":
+        return 0
+    result, stored = measured(benchmark, cluster, results, verbose=verbose)
+    if before is not None:
+        result = preview.against(before, result)
+    return show(result, output, stored.trials() if output == "html" else ())
+
+
+def measured(
+    benchmark: "Benchmark", cluster: options.ClusterFlags, results: Path, *, verbose: bool = False
+) -> "tuple[Result, Run]":
+    """Measures with progress on standard error. An interrupted run of the same Benchmark is resumed."""
+    from fms_perf import engine, hub, store
+    from fms_perf.cli.progress import Display
+    from fms_perf.report.command import reproducing
+
+    with store.open_run(results, benchmark) as stored:
+        backend, gpu_source = _backend(benchmark, cluster, stored)
+        if done := len(list(stored.trial_folder.glob("*.json"))):
+            print(f"Resuming {stored.path}, which has {done} trials.", file=sys.stderr)
+        try:
+            with closing(backend), Display(stored, verbose=verbose) as display:
+                result = engine.measure(
+                    benchmark,
+                    stored,
+                    backend,
+                    progress=display,
+                    gpu_source=gpu_source,
+                    config_of=hub.model_config,
+                    command=reproducing(sys.argv[1:]),
+                )
+        except KeyboardInterrupt:
+            print("Interrupted. No job is left running; the same command resumes.", file=sys.stderr)
+            raise
+    print(f"Report: {shlex.quote(str(stored.path / 'report.html'))}", file=sys.stderr)
+    return result, stored
+
+
+def _backend(benchmark: "Benchmark", flags: options.ClusterFlags, stored: "Run") -> "tuple[Backend, GpuSource | None]":
+    if benchmark.spec.backend_name == "local":
+        from fms_perf.backends.local import LocalBackend
+
+        return LocalBackend(), None
+    from fms_perf.backends.kube import KubeBackend, client, monitoring
+
+    cluster = client.connect(flags.kubeconfig, flags.context, flags.namespace)
+    backend = KubeBackend(cluster, benchmark=benchmark.metadata.name, run=stored.id)
+    return backend, monitoring.source(cluster, flags.prometheus_url)

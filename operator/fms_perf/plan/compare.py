@@ -1,0 +1,130 @@
+"""The plan of an ordinary Benchmark: in each cell, every candidate against the baseline."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from fms_perf.errors import UsageError
+from fms_perf.judge import cells as accounts
+from fms_perf.judge import findings, pairing, profiles, scaling
+from fms_perf.judge.result import Comparison, Result, worst
+from fms_perf.plan import length
+from fms_perf.plan.concurrency import Crowd
+from fms_perf.plan.launch import Launch, Round
+from fms_perf.plan.pairs import Contest
+from fms_perf.spec.benchmark import Spec
+from fms_perf.spec.matrix import Cell, expand
+from fms_perf.spec.rules import ConfigOf
+from fms_perf.trial import NOT_STARTED, Slot, Trial
+
+PROFILE = "profile"
+
+
+class ComparePlan:
+    def __init__(self, spec: Spec, config_of: ConfigOf | None = None) -> None:
+        self.spec = spec
+        self.cells = expand(spec, config_of)
+        self.running = [cell for cell in self.cells if cell.runs]
+        if not self.running:
+            raise UsageError(f"Nothing can run: {self.cells[0].reason}")
+        self.tests = max(1, sum(len(cell.spec.variants) - 1 for cell in self.running))
+        self._finished: dict[int, int] = {}  # a cache: the trials with which a cell was seen to be finished
+
+    def next_round(self, trials: Sequence[Trial]) -> Round:
+        by_cell = _by_cell(trials)
+        for cell in self.running:
+            own = by_cell[cell.index]
+            if self._finished.get(cell.index) != len(own):
+                if launches := self._next_in(cell, own):
+                    return launches
+                self._finished[cell.index] = len(own)
+        return self._next_profile(by_cell)
+
+    def result(self, trials: Sequence[Trial]) -> Result:
+        by_cell = _by_cell(trials)
+        parts = [self._result_of(cell, by_cell[cell.index]) for cell in self.running]
+        comparisons = [comparison for part in parts for comparison in part.comparisons]
+        verdicts = [
+            part.verdict for part in parts if part.verdict and not (part.error and part.verdict != "regression")
+        ]
+        errors = [part.error for part in parts if part.error]
+        # In a matrix, a cell that the baseline cannot run is a result. Trouble with the cluster is not.
+        blocked = any(outcome in (*NOT_STARTED, "evicted") for c in comparisons for outcome in c.outcomes)
+        ordinary = [trial for trial in trials if not trial.slot.stage]
+        return Result(
+            verdict=worst(verdicts) if any(part.verdict for part in parts) else None,
+            error=errors[0] if errors and (blocked or len(errors) == len(parts)) else None,
+            comparisons=comparisons,
+            findings=[*scaling.findings(comparisons), *(finding for part in parts for finding in part.findings)],
+            cells=accounts.account(self.cells, ordinary) if self.spec.matrix or not verdicts + errors else [],
+            interference=[entry for part in parts for entry in part.interference],
+            scaling=scaling.efficiencies(self.running, ordinary),
+        )
+
+    def _contest(self, cell: Cell) -> Contest:
+        baseline, *candidates = cell.spec.variants
+        matrix = bool(self.spec.matrix)
+        return Contest(cell.spec, baseline, candidates, cell.index, cell.key, tests=self.tests, despite_baseline=matrix)
+
+    def _next_in(self, cell: Cell, trials: Sequence[Trial]) -> Round:
+        if cell.spec.is_concurrent:
+            return Crowd(cell, self.tests).next_round(trials)
+        if len(cell.spec.variants) > 1:
+            return self._contest(cell).next_round(trials)
+        # With nothing to compare, one good run is the result.
+        last = trials[-1] if trials else None
+        good = last and last.outcome == "ok" and (cell.spec.decision.steps or not pairing.is_cut_short_of_steady(last))
+        hopeless = pairing.fails_for_certain(trials) or (last and last.outcome == "gpu-oom")
+        if good or hopeless or len(trials) > pairing.REPEATS:
+            return ()
+        [variant] = cell.spec.variants
+        slot = Slot(variant=variant.name, cell=cell.index, pair=len(trials))
+        return (Launch(slot, cell.spec, variant, length.next_steps(cell.spec.decision, (), trials)),)
+
+    def _result_of(self, cell: Cell, trials: Sequence[Trial]) -> Result:
+        if cell.spec.is_concurrent:
+            return Crowd(cell, self.tests).result(trials)
+        if len(cell.spec.variants) == 1:
+            good = [trial for trial in trials if trial.outcome == "ok"]
+            if trials and not good:
+                failure = findings.failure("failure", trials[-1])
+                return Result(error=f"{failure.message} {failure.next_step}")
+            name = cell.spec.variants[0].name
+            idle = [found for trial in good[-1:] if (found := findings.nothing_trained(name, trial))]
+            return Result(findings=[*idle, *findings.about(name, good)], verdict=None if good else "inconclusive")
+        comparisons = [_with_profile(found, trials) for found in self._contest(cell).comparisons(trials)]
+        return Result.of(comparisons)
+
+    def _next_profile(self, by_cell: dict[int, list[Trial]]) -> Round:
+        """One unscored pair for each slower candidate, in the cell where it lost most."""
+        slowest: dict[str, tuple[float, Cell]] = {}
+        for cell in self.running:
+            if cell.spec.decision.profile == "never" or cell.spec.is_concurrent:
+                continue
+            for found in self._contest(cell).comparisons(by_cell[cell.index]):
+                speed = found.metrics.get("step_time")
+                if speed and speed.verdict == "regression" and speed.change > slowest.get(found.candidate, (0,))[0]:
+                    slowest[found.candidate] = speed.change, cell
+        for name, (_, cell) in slowest.items():
+            scored = [trial for trial in self._contest(cell).own(by_cell[cell.index]) if trial.outcome == "ok"]
+            done = {trial.slot.variant: trial for trial in by_cell[cell.index] if trial.slot.stage == PROFILE}
+            due = [v for i, v in enumerate(cell.spec.variants) if (not i or v.name == name) and v.name not in done]
+            if due and all(trial.probed for trial in scored) and all(t.outcome == "ok" for t in done.values()):
+                slot = Slot(variant=due[0].name, cell=cell.index, stage=PROFILE)
+                nodes = next((tuple(trial.placement.nodes) for trial in done.values()), ())
+                return (Launch(slot, cell.spec, due[0], length.to_profile(scored), nodes=nodes, profile=True),)
+        return ()
+
+
+def _with_profile(comparison: Comparison, trials: Sequence[Trial]) -> Comparison:
+    profiled = {trial.slot.variant: trial for trial in trials if trial.slot.stage == PROFILE}
+    if comparison.baseline not in profiled or comparison.candidate not in profiled:
+        return comparison
+    profile = profiles.compare(profiled[comparison.baseline], profiled[comparison.candidate])
+    return comparison.model_copy(update={"profile": profile})
+
+
+def _by_cell(trials: Sequence[Trial]) -> dict[int, list[Trial]]:
+    groups = defaultdict(list)
+    for trial in trials:
+        groups[trial.slot.cell].append(trial)
+    return groups
