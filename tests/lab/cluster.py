@@ -104,6 +104,10 @@ class Lab:
     def __init__(self, state):
         self.state = Path(state)
 
+    def for_pods(self, reference):
+        """An image's name for use inside a pod, which needs FMS_PERF_INSECURE_REGISTRIES. The node knows it too."""
+        return reference.replace("localhost", self.address, 1)
+
     def volume(self, namespace, name="data"):
         """Makes a PersistentVolumeClaim of this name, and returns the folder behind it."""
         volume = f"{namespace.name}-{name}"

@@ -54,14 +54,15 @@ class Images:
         Pushing a name again moves the tag. `created` is in seconds since the epoch.
         """
         files = ({"/app/standin_trainer": STANDIN} if STANDIN.exists() else {}) | (files or {})
-        return self._push(name, ["system", f"python-{sysconfig.get_python_version()}"], env or {}, files, created)
+        return self.push(name, ["system", f"python-{sysconfig.get_python_version()}"], env or {}, files, created)
 
     @cache  # noqa: B019 - one instance serves the whole session
     def training(self, transformers):
         """An image with torch for the CPU, accelerate, and transformers 4.37.2 or 4.38.2."""
-        return self._push(f"training:{transformers}", ["system", "torch", f"transformers-{transformers}"], {}, {}, None)
+        return self.push(f"training:{transformers}", ["system", "torch", f"transformers-{transformers}"], {}, {}, None)
 
-    def _push(self, name, layer_names, env, files, created):
+    def push(self, name, layer_names, env, files, created):
+        """`layer_names` are links in the cache's folder `layers`."""
         reference = f"{self.registry}/{name}"
         with tempfile.TemporaryDirectory() as layout:
             blobs = Path(layout, "blobs", "sha256")
