@@ -1,20 +1,37 @@
 """What a trial trains. The entrypoint receives this model as JSON."""
 
-from typing import Literal
+import re
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from fms_perf.spec.fields import Arguments, Environment, Model, Text
+
+
+def iteration_range(text: str) -> str:
+    found = re.fullmatch(r"([0-9]{1,12})-([0-9]{1,12})", text)
+    if not found:
+        raise ValueError(f"{text!r} is not a range of iterations; write START-END, such as 2-4, or 2-2 for one")
+    if not 1 <= int(found[1]) <= int(found[2]):
+        raise ValueError(f"{text!r} is not a range of iterations; they count from 1, and END is at least START")
+    return text
+
+
+IterationRange = Annotated[Text, BeforeValidator(str), AfterValidator(iteration_range)]
 
 
 class Dataset(Model):
     source: Text = "synthetic"
     """`synthetic` (seeded rows of varied length), `random-tokens` (endless, of fixed length), `alpaca`, or the path
-    of a JSON or JSONL file."""
+    or URL of a JSON or JSONL file."""
     replication: float = Field(1, gt=0, le=10_000)
     """DATASET_REPLICATION: this many whole copies of the rows, then the fraction that is left."""
     rows: int = Field(52_002, ge=1, le=100_000_000)
     """Rows of a synthetic dataset, before replication."""
+    length: int | None = Field(None, ge=2, le=1_000_000)
+    """Tokens a generated row: the median for `synthetic` (64 by default), exactly for `random-tokens` (512)."""
+    target_length: int = Field(64, ge=1, le=1_000_000)
+    """Tokens of the target that `random-tokens` gives a sequence-to-sequence model."""
 
 
 class Workload(Model):
@@ -39,5 +56,5 @@ class Workload(Model):
     """GPUs a node, with one training process for each. 0 is one process without a GPU."""
     nodes: int = Field(1, ge=1, le=1024)
     """Nodes a trial, with one pod on each."""
-    skip_train_iteration_range: tuple[Text, ...] = Field((), max_length=1024)
+    skip_train_iteration_range: tuple[IterationRange, ...] = Field((), max_length=1024)
     """Inclusive ranges such as `2-4`, whose batches the built-in trainer draws and drops."""

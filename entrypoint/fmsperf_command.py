@@ -1,0 +1,69 @@
+"""Any command as the trainer."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from fmsperf_arguments import as_flags
+from fmsperf_processes import Group, Process
+from fmsperf_records import emit, phases
+
+_LAUNCHERS = re.compile(r"torch\.distributed\.\w+|accelerate\.commands\.\w+|deepspeed\.launcher\.\w+|.*launch\.py")
+
+
+def processes(settings: dict[str, Any], group: Group) -> list[Process]:
+    workload = settings["workload"]
+    command = _with_fresh_output([*workload["command"], *as_flags(workload["args"])])
+    if command[0] == "python":
+        command[0] = sys.executable
+    elif command[0].endswith(".py"):
+        command.insert(0, sys.executable)
+    values = {"output_dir": settings["output"], "model": settings["model"], "seed": str(settings["seed"])}
+    if re.search("{dataset}|FMS_PERF_DATASET", json.dumps([command, workload["env"]])):
+        values["dataset"] = _write_dataset(settings)
+    os.environ.update({f"FMS_PERF_{name.upper()}": value for name, value in values.items()})
+
+    def filled(text: str) -> str:
+        return re.sub(r"(?<!\$){(\w+)}", lambda found: values.get(found[1], found[0]), text)
+
+    os.environ.update({name: filled(value) for name, value in workload["env"].items()})
+    command = [filled(word) for word in command]
+    # A Python script is one rank. Anything else, such as torchrun or a shell script, starts the ranks itself.
+    is_rank = Path(command[0]).name.startswith("python") and not any(map(_LAUNCHERS.fullmatch, command[1:4]))
+    return group.one_for_each(command) if is_rank else [(command, {})]
+
+
+def report_results(output: str) -> None:
+    """The example scripts of transformers leave their figures in all_results.json."""
+    with suppress(OSError, ValueError, AttributeError):
+        results = json.loads(Path(output, "all_results.json").read_bytes())
+        emit("metrics", metrics={key: value for key, value in results.items() if isinstance(value, (int, float))})
+
+
+def _with_fresh_output(command: list[str]) -> list[str]:
+    """An output folder that is used twice holds stale results, and checkpoints to resume from."""
+    for index, word in enumerate(command):
+        if "{output_dir}" in word:
+            continue
+        if index and re.fullmatch("--output[_-]dir", command[index - 1]):
+            command[index] = "{output_dir}"
+        elif flag := re.match("--output[_-]dir=", word):
+            command[index] = flag[0] + "{output_dir}"
+    return command
+
+
+def _write_dataset(settings: dict[str, Any]) -> str:
+    import fmsperf_cache as cache
+    from fmsperf_data import Dataset
+
+    spec, folder = settings["workload"]["dataset"], Path(settings["folder"])
+    dataset = Dataset({**spec, "source": cache.dataset(spec["source"], folder)})
+    dataset.write(folder / "train.jsonl", convert=spec["source"] == "alpaca")
+    phases.end("dataset")
+    return str(folder / "train.jsonl")

@@ -1,0 +1,153 @@
+"""Rows of training data. They are made or read one at a time, and replication is only arithmetic."""
+
+from __future__ import annotations
+
+import codecs
+import json
+import os
+import random
+from array import array
+from collections.abc import Iterable
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from fmsperf_order import shuffled
+from fmsperf_records import Failure
+from fmsperf_vocabulary import WORDS
+
+LABEL = "\n### Label:"
+GENERATED = ("synthetic", "random-tokens")
+MOST_COPIES = 10_000
+Row = dict[str, Any]
+
+
+class Synthetic:
+    """Row i is the same in every trial. Lengths are log-normal, like those of instruction data."""
+
+    def __init__(self, rows: int, length: int, spread: float) -> None:
+        self._rows, self._length, self._spread = rows, length, spread
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def __getitem__(self, index: int) -> Row:
+        draw = random.Random(index)
+        words = draw.choices(WORDS, k=max(2, round(self._length * draw.lognormvariate(0, self._spread))))
+        cut = max(1, len(words) // 3)
+        return {"output": f"### Input: {' '.join(words[:cut])}{LABEL} {' '.join(words[cut:])}"}
+
+
+class JsonFile:
+    """A JSON list of objects, or JSONL, of which only the places of the lines are held."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._offsets, self._lines = array("q"), array("q")
+        self._listed: list[Any] | None = None
+        try:
+            with Path(path).open("rb") as file:
+                head = file.read(4096)
+                if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                    raise Failure(f"The dataset {path} is in UTF-16. Save it as UTF-8.")
+                file.seek(len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0)
+                if head[file.tell() :].lstrip().startswith(b"["):
+                    self._listed = self._parse(file.read(), "")
+                else:
+                    self._index(file.tell(), file)
+        except OSError as error:
+            advice = "Name a JSON or JSONL file that the trial can reach, or synthetic, random-tokens or alpaca."
+            raise Failure(f"Cannot read the dataset {path}: {error.strerror}. {advice}") from None
+
+    def _index(self, offset: int, lines: Iterable[bytes]) -> None:
+        for number, line in enumerate(lines, 1):
+            if not line.isspace():
+                self._offsets.append(offset)
+                self._lines.append(number)
+            offset += len(line)
+
+    def __len__(self) -> int:
+        return len(self._offsets if self._listed is None else self._listed)
+
+    def __getitem__(self, index: int) -> Row:
+        if self._listed is not None:
+            row, place = self._listed[index], f", row {index + 1},"
+        else:
+            place = f", line {self._lines[index]},"
+            with Path(self._path).open("rb") as file:
+                file.seek(self._offsets[index])
+                row = self._parse(file.readline(), place)
+        if not isinstance(row, dict):
+            raise Failure(f"The dataset {self._path}{place} is not a JSON object.")
+        return row
+
+    def _parse(self, data: bytes, place: str) -> Any:
+        try:
+            return json.loads(data)
+        except ValueError as error:
+            advice = "It must be a JSON list of objects, or hold one object a line."
+            raise Failure(f"The dataset {self._path}{place} is not UTF-8 JSON: {error}. {advice}") from None
+
+
+class Dataset:
+    """The replicated dataset: whole copies of the rows, and then the first rows of one more."""
+
+    def __init__(self, spec: dict[str, Any]) -> None:
+        self.rows: Synthetic | JsonFile
+        if spec["source"] == "synthetic":
+            self.rows = Synthetic(spec["rows"], spec["length"] or 64, spread=0.4)
+        elif spec["source"] == "random-tokens":
+            self.rows = Synthetic(spec["rows"], spec["length"] or 512, spread=0)
+        else:
+            self.rows = JsonFile(spec["source"])
+        # In floats, 1.2 copies of 52,000 rows come out one row short.
+        self.size = int(len(self.rows) * Decimal(str(spec["replication"])))
+        if not self.size:
+            counted = f"{len(self.rows)} rows at replication {spec['replication']}"
+            raise Failure(f"The dataset {spec['source']} leaves nothing to train on: {counted}.")
+
+    def row_at(self, position: int, seed: int) -> int:
+        """The row of the source at this place in the training order."""
+        return shuffled(position, self.size, seed) % len(self.rows)
+
+    def write(self, path: Path, convert: bool, sample: int | None = None, seed: int = 0) -> None:
+        """Writes JSONL: all of it, or a seeded sample if that is smaller."""
+        if sample is not None and sample < self.size:
+            indices = (self.row_at(position, seed) for position in range(sample))
+        else:
+            indices = (index % len(self.rows) for index in range(self.size))
+        with path.open("w") as file:
+            for index in indices:
+                row = self.rows[index]
+                file.write(json.dumps(converted(row) if convert else row) + "\n")
+
+
+def replication(spec: dict[str, Any]) -> str:
+    """DATASET_REPLICATION wins over the settings, so that a rendered manifest can be edited."""
+    text = os.environ.get("DATASET_REPLICATION", "").strip() or str(spec["replication"])
+    try:
+        if 0 < Decimal(text) <= MOST_COPIES:
+            return text
+    except ArithmeticError:
+        pass
+    raise Failure(f"DATASET_REPLICATION is {text!r}. It must be a number above 0 and at most {MOST_COPIES}.")
+
+
+def converted(row: Row) -> Row:
+    """Alpaca rows, input and output pairs and plain texts become one `output` text. Other rows stay as they are."""
+    prompts = [f"### {key.title()}: {row[key]}" for key in ("instruction", "input") if row.get(key)]
+    text = row.get("output", row.get("text"))
+    if not isinstance(text, str):
+        return row
+    return {"output": text if LABEL in text else "\n".join(prompts) + f"{LABEL} {text}"}
+
+
+def prompt_and_answer(row: Row, args: dict[str, Any]) -> tuple[str, str]:
+    """The part of a row that is only read, and the part that is trained on."""
+    field = args.get("dataset_text_field") or "output"
+    text = (converted(row) if field == "output" else row).get(field)
+    if not isinstance(text, str):
+        keys = ", ".join(row)
+        raise Failure(f"A row of the dataset has no text under `{field}`, only: {keys}. Set args.dataset_text_field.")
+    prompt, label, answer = text.rpartition(args.get("response_template") or LABEL)
+    return prompt + label, answer

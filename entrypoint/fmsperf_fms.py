@@ -1,0 +1,76 @@
+"""The config and command line for fms-hf-tuning, in a form that every release takes."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import fmsperf_defaults as defaults
+from fmsperf_arguments import as_flags
+from fmsperf_data import LABEL, Dataset, converted
+from fmsperf_processes import Group, Process
+from fmsperf_records import phases
+
+LAUNCHER = "/app/accelerate_launch.py"
+OWN_DATA = ("training_data_path", "data_config_path")
+# With these, the rows of a step depend on the whole dataset.
+REGROUPING = ("packing", "multipack", "group_by_length", "auto_find_batch_size")
+
+
+def processes(settings: dict[str, Any], group: Group) -> list[Process]:
+    config = _config(settings, group)
+    path = Path(settings["folder"], "config.json")
+    path.write_text(json.dumps(config, indent=1))
+    os.environ.pop("SFT_TRAINER_CONFIG_JSON_ENV_VAR", None)  # From v0.3.0 it would win over the path.
+    os.environ.update(SFT_TRAINER_CONFIG_JSON_PATH=str(path), SET_NUM_PROCESSES_TO_NUM_GPUS="False")
+    # A trial's data is never used again, so its Arrow copy must not pile up in the user's cache.
+    os.environ.setdefault("HF_DATASETS_CACHE", str(Path(settings["folder"], "datasets")))
+    if not os.access("/dev/termination-log", os.W_OK):
+        os.environ.setdefault("TERMINATION_LOG_FILE", str(Path(settings["folder"], "termination-log")))
+    launcher = os.environ.get("FMS_PERF_LAUNCHER", LAUNCHER)
+    # Several processes mean FSDP to the launcher, which needs GPUs.
+    if Path(launcher).exists() and (group.on_gpus or group.size == 1):
+        return [([sys.executable, launcher], {})]
+    # Up to v0.2.0 the module reads only flags. Later ones prefer the file.
+    flags = as_flags({k: v for k, v in config.items() if k != "accelerate_launch_args" and v is not None})
+    return group.one_for_each([sys.executable, "-m", "tuning.sft_trainer", *flags])
+
+
+def _config(settings: dict[str, Any], group: Group) -> dict[str, Any]:
+    config = {"model_name_or_path": settings["model"], "use_flash_attn": False, **defaults.arguments(settings)}
+    if not group.on_gpus:
+        config.setdefault("torch_dtype", "float32")
+        if group.size > 1:
+            config = {"no_cuda": True, "ddp_backend": "gloo", **config}
+    if not any(config.get(key) for key in OWN_DATA):
+        config = {**_data(settings, config, group), **config}
+        phases.end("dataset")
+    launch = {**config.get("accelerate_launch_args", {}), "num_processes": group.size}
+    if group.size > 1:
+        launch["main_process_port"] = group.port
+    if group.nodes > 1:
+        launch.update(num_machines=group.nodes, machine_rank=group.node, main_process_ip=group.address)
+    # The launcher turns a switch on even if it is given as false.
+    return {**config, "accelerate_launch_args": {key: value for key, value in launch.items() if value is not False}}
+
+
+def _data(settings: dict[str, Any], config: dict[str, Any], group: Group) -> dict[str, Any]:
+    """Writes the rows. `max_steps` then keeps the plan and the learning rate of the whole dataset."""
+    dataset = Dataset(settings["workload"]["dataset"])
+    path = Path(settings["folder"], "train.jsonl")
+    keys: dict[str, Any] = {"training_data_path": str(path)}
+    sample = None
+    if not any(config.get(key) for key in REGROUPING):
+        batch = defaults.global_batch(config, group.size)
+        config["max_steps"] = defaults.planned_steps(config, dataset.size, batch)
+        sample = (min(settings["steps"], config["max_steps"]) + 1) * batch if settings["steps"] else None
+    convert = not config.get("data_formatter_template") and config.get("dataset_text_field", "output") == "output"
+    if convert and set(converted(dataset.rows[0])) == {"output"}:
+        keys["dataset_text_field"] = "output"
+        if not config.get("packing"):
+            keys["response_template"] = LABEL
+    dataset.write(path, convert, sample, settings["seed"])
+    return keys

@@ -1,0 +1,189 @@
+"""Runs one node of one trial: `fmsperf_main.py SETTINGS.json`. With `--fetch` first, only fills the cache."""
+
+from __future__ import annotations
+
+import errno
+import json
+import os
+import re
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+import fmsperf_cache as cache
+import fmsperf_command
+import fmsperf_environment as environment
+import fmsperf_gpu
+from fmsperf_data import replication
+from fmsperf_model import write_default
+from fmsperf_processes import Group, Process
+from fmsperf_records import Failure, emit, phases, read_settings
+from fmsperf_supervisor import Supervisor
+
+# Not resolved: a ConfigMap's files are links into a folder that is replaced when it changes.
+HERE = Path(__file__).absolute().parent
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
+
+class Stopped(BaseException):
+    """We were told to stop."""
+
+
+def train(settings: dict[str, Any], folder: Path) -> int:
+    workload = settings["workload"]
+    gpus = fmsperf_gpu.claim(workload["gpus"])
+    emit("environment", environment={**environment.machine(), **(gpus[0].describe() if gpus else {})})
+    overlays = [str(_lay_over(settings["packages"], folder))] if settings["packages"] else []
+    _prepend("PATH", [f"{overlay}/bin" for overlay in overlays] + [str(Path(sys.executable).parent)])
+    _prepend("PYTHONPATH", [str(HERE), *overlays])
+    emit("packages", packages=environment.packages(overlays + os.environ["PYTHONPATH"].split(os.pathsep) + sys.path))
+    group = Group(workload, on_gpus=bool(gpus))
+    group.export()
+    processes = _prepare(settings, folder, group)
+    (folder / "settings.json").write_text(json.dumps(settings))
+    os.environ.update(FMS_PERF_SETTINGS=str(folder / "settings.json"), PYTHONUNBUFFERED="1")
+    phases.end("dataset")
+    emit("prepared", node=group.node, phases=phases.seconds)
+
+    sampler = fmsperf_gpu.Sampler(gpus)
+    supervisor = Supervisor(settings, sampler)
+    try:
+        for command, variables in processes:
+            try:
+                supervisor.start(command, {**os.environ, **variables, "FMS_PERF_STARTED": str(time.time())})
+            except OSError as error:
+                raise Failure(f"Cannot start the command {command[0]}: {error.strerror}.") from None
+        sampler.start()
+        code = supervisor.follow()
+    except Stopped:
+        if settings["gate"] is None or not supervisor.done:
+            raise
+        code = 0
+    finally:
+        supervisor.stop()
+        sampler.stop()
+    fmsperf_command.report_results(settings["output"])
+    return code
+
+
+def fetch(settings: dict[str, Any], folder: Path) -> int:
+    if not os.environ.get("FMS_PERF_CACHE"):
+        raise Failure("--fetch needs FMS_PERF_CACHE, the folder to fill.")
+    cache.dataset(settings["workload"]["dataset"]["source"], folder)
+    cache.fetch_model(settings["workload"])
+    return 0
+
+
+def _lay_over(requirements: list[str], folder: Path) -> Path:
+    import fmsperf_overlay
+
+    overlay = fmsperf_overlay.install(requirements, folder)
+    phases.end("overlay")
+    return overlay
+
+
+def _prepend(variable: str, entries: list[str]) -> None:
+    os.environ[variable] = os.pathsep.join(filter(None, [*entries, os.environ.get(variable)]))
+
+
+def _prepare(settings: dict[str, Any], folder: Path, group: Group) -> list[Process]:
+    """Completes the settings with what the training processes need, and returns those processes."""
+    workload = settings["workload"]
+    args = workload["args"]
+    parent = Path(args.get("output_dir") or folder) if workload["trainer"] != "command" else folder
+    parent.mkdir(parents=True, exist_ok=True)
+    settings.update(folder=str(folder), prefix=sys.prefix, output=tempfile.mkdtemp(prefix="output-", dir=parent))
+    settings["seed"] = args.get("seed", settings["seed"])
+    workload["dataset"]["replication"] = replication(workload["dataset"])
+    if workload["trainer"] != "command":
+        workload["model"] = args.pop("model_name_or_path", workload["model"])
+    if workload["model"]:
+        settings["model"] = cache.model(workload)
+    else:
+        settings["model"], workload["randomWeights"] = str(folder / "model"), True
+        write_default(folder / "model", workload["modelConfig"])
+    if workload["trainer"] == "command":
+        return fmsperf_command.processes(settings, group)
+
+    # YAML 1.1 reads 5e-5 as text.
+    args.update({key: float(text) for key, text in args.items() if re.fullmatch(r"[\d.]+e-\d+", str(text))})
+    if not workload["model"] and not group.on_gpus:
+        os.environ.setdefault("OMP_NUM_THREADS", "1")  # So small a model gains only noise from more threads.
+    workload["dataset"]["source"] = cache.dataset(workload["dataset"]["source"], folder)
+    if workload["trainer"] == "builtin":
+        return group.one_for_each([sys.executable, str(HERE / "fmsperf_trainer.py")])
+    import fmsperf_fms
+
+    return fmsperf_fms.processes(settings, group)
+
+
+def _stop(number: int, frame: object) -> None:
+    _ignore_stop_signals()
+    raise Stopped(number)
+
+
+def _ignore_stop_signals() -> None:
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+
+
+def _watch_parent(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.25)
+    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+
+
+def _attempt(arguments: list[str], folder: Path) -> int:
+    try:
+        settings = read_settings(arguments[-1])
+        os.environ.update(settings["workload"]["env"])
+        return (fetch if arguments[0] == "--fetch" else train)(settings, folder)
+    except Failure as failure:
+        failure.report()
+    except OSError as error:
+        unwritable = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES)
+        Failure(f"Cannot prepare the trial: {error}.", "storage" if unwritable else "error").report()
+    except Exception:
+        sys.excepthook(*sys.exc_info())
+    return 1
+
+
+def main(arguments: list[str]) -> int:
+    if len(arguments) != 1 + ("--fetch" in arguments[:1]):
+        print(__doc__, file=sys.stderr)
+        return 2
+    emit("start", time=time.time())
+    work = os.environ.get("FMS_PERF_WORK")
+    if work:
+        Path(work).mkdir(parents=True, exist_ok=True)
+    folder = Path(tempfile.mkdtemp(prefix="trial-", dir=work)).absolute()
+    code = None
+    try:
+        for number in STOP_SIGNALS:
+            signal.signal(number, _stop)
+        if parent := os.environ.get("FMS_PERF_PARENT"):
+            threading.Thread(target=_watch_parent, args=(int(parent),), daemon=True).start()
+        code = _attempt(arguments, folder)
+        held = code and os.environ.get("FMS_PERF_HOLD") == "1"
+        if held:
+            print(f"Held for debugging. The trial's files are in {folder}.", file=sys.stderr, flush=True)
+        else:
+            _ignore_stop_signals()
+        emit("exit", code=code)
+        while held:
+            time.sleep(1)
+    except Stopped as stopped:
+        if code is None:
+            code = 128 + stopped.args[0]
+            emit("exit", code=code)
+    shutil.rmtree(folder, ignore_errors=True)
+    return code
+
+
+if __name__ == "__main__":
+    os._exit(main(sys.argv[1:]))

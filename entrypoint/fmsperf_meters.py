@@ -1,0 +1,96 @@
+"""Readings that the probe takes at every step. They must be cheap, and must never make the CPU wait for the GPU."""
+
+from __future__ import annotations
+
+import os
+import re
+import resource
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Callable
+
+ALLOCATOR_COUNTERS = ("num_alloc_retries", "num_ooms", "num_device_alloc", "num_device_free")
+
+
+class HostMeter:
+    """For training on any device whose memory and queue we cannot see."""
+
+    lag = 0
+    """Steps by which the values of `fetch` should be read late."""
+
+    def __init__(self) -> None:
+        self._page = resource.getpagesize()
+        self._statm = os.open("/proc/self/statm", os.O_RDONLY) if sys.platform == "linux" else None
+
+    def fetch(self, scalars: list[Any]) -> Callable[[], float]:
+        """Starts to read these tensors, and returns the function that gives their sum."""
+        return lambda: sum(map(float, scalars))
+
+    def memory(self) -> dict[str, Any]:
+        if self._statm is None:
+            return {"host_memory": self._peak()}
+        return {"host_memory": int(os.pread(self._statm, 64, 0).split()[1]) * self._page}
+
+    def peaks(self) -> dict[str, Any]:
+        return {"peak_host_memory": self._peak()}
+
+    def _peak(self) -> int:
+        # On Linux, ru_maxrss starts from the size of the parent, which can be a launcher that imported torch.
+        with suppress(OSError, IndexError):
+            return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+class CudaMeter(HostMeter):
+    lag = 1
+
+    def __init__(self, device: Any) -> None:
+        super().__init__()
+        self._torch = sys.modules["torch"]
+        self._device = device
+        self._allocated = self._reserved = 0
+
+    def fetch(self, scalars: list[Any]) -> Callable[[], float]:
+        if not scalars or not all(getattr(scalar, "is_cuda", False) for scalar in scalars):
+            return super().fetch(scalars)
+        copy = self._torch.stack(scalars).to("cpu", non_blocking=True)
+        copied = self._torch.cuda.Event()
+        copied.record(self._torch.cuda.current_stream(scalars[0].device))
+
+        def total() -> float:
+            copied.synchronize()
+            return float(sum(copy.flatten().tolist()))
+
+        return total
+
+    def memory(self) -> dict[str, Any]:
+        return {**super().memory(), "gpu_memory": self._statistics()["allocated_bytes"]["all"]["current"]}
+
+    def peaks(self) -> dict[str, Any]:
+        statistics = self._statistics()
+        return {
+            **super().peaks(),
+            "peak_gpu_memory": self._allocated,
+            "peak_gpu_reserved": self._reserved,
+            "allocator": {name: statistics[name] for name in ALLOCATOR_COUNTERS if name in statistics},
+        }
+
+    def _statistics(self) -> Any:
+        # memory_allocated() and its like flatten and sort this whole tree on each call. We keep the peaks ourselves,
+        # since a trainer may reset torch's.
+        statistics = self._torch.cuda.memory.memory_stats_as_nested_dict(self._device)
+        self._allocated = max(self._allocated, statistics["allocated_bytes"]["all"]["peak"])
+        self._reserved = max(self._reserved, statistics["reserved_bytes"]["all"]["peak"])
+        return statistics
+
+
+def count_tokens(batch: Any) -> tuple[list[Any], int]:
+    """A micro-batch's real tokens, as terms that may still be on the device, and its tokens with padding."""
+    # A batch is often a BatchEncoding, not a dict. A padding-free one has no mask.
+    ids = batch.get("input_ids") if hasattr(batch, "get") else None
+    if ids is None:
+        return [], 0
+    mask = batch.get("attention_mask")
+    padded = ids.numel()
+    return [mask.count_nonzero() if getattr(mask, "shape", None) == ids.shape else padded], padded

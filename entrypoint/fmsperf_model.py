@@ -1,0 +1,84 @@
+"""The default model, `modelConfig` and `randomWeights`, for every trainer that loads a model with transformers."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import fmsperf_vocabulary as vocabulary
+from fmsperf_records import Failure, read_settings
+
+SMALL_LLAMA = {
+    "model_type": "llama",
+    "architectures": ["LlamaForCausalLM"],
+    "hidden_size": 128,
+    "intermediate_size": 384,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "max_position_embeddings": 2048,
+    "use_cache": False,
+}
+
+
+def write_default(folder: Path, overrides: dict[str, Any]) -> None:
+    """A model folder without weights, which are drawn from the seed on loading."""
+    model_type = overrides.get("model_type", "llama")
+    config = {
+        **(SMALL_LLAMA if model_type == "llama" else {"model_type": model_type, "decoder_start_token_id": 0}),
+        "vocab_size": vocabulary.VOCABULARY_SIZE,
+        "pad_token_id": vocabulary.PAD,
+        "bos_token_id": vocabulary.BOS,
+        "eos_token_id": vocabulary.EOS,
+    }
+    folder.mkdir()
+    (folder / "config.json").write_text(json.dumps(config))
+    vocabulary.write_tokenizer(folder)
+
+
+def configured(config: Any, name: str, overrides: dict[str, Any]) -> Any:
+    """Starts again from the file, so that derived values such as `head_dim` follow the overrides."""
+    if unknown := [key for key in overrides if not hasattr(config, key)]:
+        raise Failure(f"modelConfig has `{unknown[0]}`, which is no setting of a {config.model_type} model.")
+    return type(config).from_dict({**type(config).get_config_dict(name)[0], **overrides}) if overrides else config
+
+
+def patch_loading(module: Any) -> None:
+    """Makes `from_pretrained` of the workload's model follow the workload."""
+    settings = read_settings()
+    workload = settings["workload"]
+    if not (workload["randomWeights"] or workload["modelConfig"]):
+        return
+    load = module.PreTrainedModel.from_pretrained.__func__
+
+    @functools.wraps(load)
+    def from_pretrained(cls: Any, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
+        name = str(pretrained_model_name_or_path)
+        if name != settings["model"]:
+            return load(cls, pretrained_model_name_or_path, *args, **kwargs)
+        config = kwargs.pop("config", None) or cls.config_class.from_pretrained(name)
+        try:
+            config = configured(config, name, workload["modelConfig"])
+        except Failure as failure:
+            failure.report()
+            raise
+        if not workload["randomWeights"]:
+            return load(cls, name, *args, config=config, **kwargs)
+        config.name_or_path = name
+        wanted = {key: kwargs.get(key) for key in ("torch_dtype", "dtype", "attn_implementation")}
+        return _random(cls, config, {key: value for key, value in wanted.items() if value not in (None, "auto")})
+
+    module.PreTrainedModel.from_pretrained = classmethod(from_pretrained)
+
+
+def _random(cls: Any, config: Any, options: dict[str, Any]) -> Any:
+    torch = sys.modules["torch"]
+    torch.manual_seed(read_settings()["seed"])
+    # Drawing billions of weights takes a CPU minutes. With several processes the model may fit only once sharded.
+    alone = os.environ.get("WORLD_SIZE", "1") == "1" and hasattr(torch.device, "__enter__")
+    with torch.device("cuda") if alone and torch.cuda.is_available() else nullcontext():
+        return cls._from_config(config, **options)

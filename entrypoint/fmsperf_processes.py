@@ -1,0 +1,58 @@
+"""One training process for each GPU, on one node or many."""
+
+from __future__ import annotations
+
+import os
+import socket
+from typing import Any
+
+from fmsperf_records import Failure
+
+Process = tuple[list[str], dict[str, str]]
+"""A command line, and what it adds to the environment."""
+
+
+class Group:
+    """This node's part in a torch.distributed job."""
+
+    def __init__(self, workload: dict[str, Any], on_gpus: bool) -> None:
+        self.on_gpus = on_gpus
+        self.local: int = max(1, workload["gpus"])
+        self.nodes: int = workload["nodes"]
+        self.size = self.local * self.nodes
+        self.node, self.address, self.port = 0, "127.0.0.1", 0
+        if self.nodes > 1:
+            try:
+                self.node = int(os.environ["PET_NODE_RANK"])
+                self.address, self.port = os.environ["PET_MASTER_ADDR"], int(os.environ["PET_MASTER_PORT"])
+            except KeyError as missing:
+                raise Failure(f"The trial has {self.nodes} nodes, but its job did not set {missing}.") from None
+        else:
+            # Bound but not listening: torch can listen on it, and no other trial is given it meanwhile.
+            self._reserved = socket.socket()
+            self._reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            self._reserved.bind((self.address, 0))
+            self.port = self._reserved.getsockname()[1]
+
+    def export(self) -> None:
+        """Replaces the job's variables, which count pods, by defaults that suit torchrun and accelerate."""
+        for name in "RANK", "WORLD_SIZE", "LOCAL_RANK":
+            os.environ.pop(name, None)
+        meeting = {"MASTER_ADDR": self.address, "MASTER_PORT": self.port}
+        shape = {"NPROC_PER_NODE": self.local, "NNODES": self.nodes, "NODE_RANK": self.node}
+        os.environ.update({name: str(value) for name, value in meeting.items()})
+        os.environ.update({f"PET_{name}": str(value) for name, value in {**meeting, **shape}.items()})
+        if self.size > 1:
+            os.environ.setdefault("OMP_NUM_THREADS", "1")
+            if not self.on_gpus:
+                os.environ.setdefault("ACCELERATE_USE_CPU", "true")
+
+    def one_for_each(self, command: list[str]) -> list[Process]:
+        """What torchrun would start, without the seconds that it takes to import torch."""
+        if self.size == 1:
+            return [(command, {})]
+        sizes = {"WORLD_SIZE": str(self.size), "LOCAL_WORLD_SIZE": str(self.local), "GROUP_RANK": str(self.node)}
+        return [
+            (command, {**sizes, "RANK": str(self.node * self.local + index), "LOCAL_RANK": str(index)})
+            for index in range(self.local)
+        ]

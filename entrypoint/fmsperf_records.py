@@ -1,0 +1,86 @@
+"""Marked JSON lines, through which a log becomes the complete record of a trial.
+
+Training processes send theirs to the entrypoint through a named pipe. They then arrive whatever a launcher does with
+standard output, and a process whose entrypoint has died finds out at its next step.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+MARK = "@fms-perf "
+CHANNEL = "FMS_PERF_CHANNEL"
+# A write to a pipe is atomic up to 4096 bytes. Longer records go in parts, whose text escaping can double.
+LONGEST_LINE = 4000
+PART = 1900
+
+
+class Failure(Exception):
+    """A trial that cannot run, for a cause that we know."""
+
+    def __init__(self, message: str, outcome: str = "invalid-config") -> None:
+        super().__init__(message)
+        self.outcome = outcome
+
+    def report(self) -> None:
+        emit("failure", outcome=self.outcome, message=str(self))
+
+
+def emit(kind: str, **fields: Any) -> None:
+    text = json.dumps({"kind": kind, **fields})
+    if len(text) <= LONGEST_LINE:
+        write(f"\n{MARK}{text}\n".encode())
+        return
+    name = os.urandom(6).hex()
+    pieces = [text[start : start + PART] for start in range(0, len(text), PART)]
+    for index, piece in enumerate(pieces):
+        emit("part", of=name, index=index, count=len(pieces), text=piece)
+
+
+def note(topic: str, message: str) -> None:
+    emit("note", topic=topic, message=message)
+
+
+def write(data: bytes) -> None:
+    try:
+        os.write(_destination(), data)
+    except OSError:
+        if CHANNEL in os.environ:
+            os._exit(1)  # Nobody is left to stop this process, and it may hold a GPU.
+
+
+@cache
+def _destination() -> int:
+    if CHANNEL not in os.environ:
+        return 1
+    channel = os.open(os.environ[CHANNEL], os.O_WRONLY | os.O_NONBLOCK)
+    os.set_blocking(channel, True)
+    return channel
+
+
+def read_settings(path: str | None = None) -> dict[str, Any]:
+    """What the trial is to do. Without a path, the copy that the entrypoint made for its training processes."""
+    settings: dict[str, Any] = json.loads(Path(path or os.environ["FMS_PERF_SETTINGS"]).read_bytes())
+    return settings
+
+
+class Phases:
+    """Where the time before the first step went."""
+
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = {}
+        self._last = float(os.environ.get("FMS_PERF_STARTED") or time.time())
+
+    def end(self, name: str) -> None:
+        """Books the time since the last call to this phase."""
+        now = time.time()
+        self.seconds[name] = self.seconds.get(name, 0.0) + now - self._last
+        self._last = now
+
+
+phases = Phases()

@@ -1,0 +1,113 @@
+"""Runs the processes of one node, passes their records on to the log, and stops them."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from fmsperf_gpu import Sampler
+from fmsperf_records import CHANNEL, MARK, emit, note, write
+
+PR_SET_PDEATHSIG = 1
+
+
+class Supervisor:
+    def __init__(self, settings: dict[str, Any], sampler: Sampler) -> None:
+        self.done = False
+        self._settings = settings
+        self._sampler = sampler
+        self._path = Path(settings["folder"], "records")
+        os.mkfifo(self._path)
+        self._channel = os.open(self._path, os.O_RDWR)
+        self._children: list[subprocess.Popen[bytes]] = []
+        self._groups: set[int] = set()
+        self._ranks: dict[str, set[int]] = defaultdict(set)
+        self._local_ranks = 1
+        self._waiting = False
+
+    def start(self, command: list[str], env: dict[str, str]) -> None:
+        prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+        child = subprocess.Popen(
+            command,
+            env={**env, CHANNEL: str(self._path)},
+            stdin=subprocess.DEVNULL,
+            start_new_session=True,
+            preexec_fn=(lambda: prctl(PR_SET_PDEATHSIG, signal.SIGKILL)) if prctl else None,
+        )
+        self._children.append(child)
+
+    def follow(self) -> int:
+        """Returns the exit code once the trial has its steps, a process has failed, or all have ended."""
+        for child in self._children:
+            threading.Thread(target=self._await, args=(child,), daemon=True).start()
+        running = len(self._children)
+        with os.fdopen(self._channel, "rb", closefd=False) as lines:
+            while running and not self._all("parked"):
+                line = lines.readline()
+                record = _parse(line)
+                if record.get("kind") == "exited":
+                    running -= 1
+                    if record["code"] and not (self.done and self._settings["workload"]["trainer"] != "command"):
+                        return _explain(record["pid"], record["code"])
+                elif record:
+                    write(b"\n" + line)
+                    self._track(record)
+        if not self._ranks["begin"] and not self._ranks["detached"]:
+            note("no-probe", "The command ran no transformers Trainer that the probe could see, so it ran to its end.")
+        return 0
+
+    def stop(self) -> None:
+        """Launchers go first, so that they do not report their workers as crashed."""
+        for group in [child.pid for child in self._children] + list(self._groups):
+            with suppress(OSError):
+                os.killpg(group, signal.SIGKILL)
+        for child in self._children:
+            child.wait()
+
+    def _await(self, child: subprocess.Popen[bytes]) -> None:
+        # Sent through the channel, so that it arrives after all that the process wrote.
+        record = {"kind": "exited", "code": child.wait(), "pid": child.pid}
+        os.write(self._channel, f"\n{MARK}{json.dumps(record)}\n".encode())
+
+    def _track(self, record: dict[str, Any]) -> None:
+        kind = record["kind"]
+        if kind not in ("begin", "gate", "end", "parked", "detached"):
+            return
+        self._ranks[kind].add(record["rank"])
+        if kind == "begin":
+            self._local_ranks = max(1, record["world"] // self._settings["workload"]["nodes"])
+            with suppress(OSError):  # torchrun gives each worker a group of its own.
+                self._groups.add(os.getpgid(record["pid"]))
+        if self._settings["gate"] is not None and not self._waiting and self._all("gate", "end"):
+            self._waiting = True
+            emit("waiting")
+        if not self.done and self._all("end"):
+            self.done = True
+            self._sampler.sample()
+            emit("done")
+
+    def _all(self, *kinds: str) -> bool:
+        return len(set().union(*(self._ranks[kind] for kind in kinds))) >= self._local_ranks
+
+
+def _parse(line: bytes) -> dict[str, Any]:
+    try:
+        return dict(json.loads(line[len(MARK) :]))
+    except ValueError:
+        return {}
+
+
+def _explain(pid: int, code: int) -> int:
+    if code > 0:
+        return code
+    print(f"Signal {-code} ({signal.Signals(-code).name}) received by PID {pid}", file=sys.stderr, flush=True)
+    return 128 - code

@@ -1,0 +1,67 @@
+"""Loaded by every Python that a trial starts. It imports nothing heavy, and waits for transformers to be imported."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+# The top-level package is lazy, so these are the modules that define what we wrap.
+PATCHES = {
+    "transformers.trainer": ("fmsperf_probe", "attach"),
+    "transformers.hf_argparser": ("fmsperf_arguments", "watch_parser"),
+    "transformers.modeling_utils": ("fmsperf_model", "patch_loading"),
+}
+
+
+class Finder:
+    """Lets the other finders find a module, and patches it once it has run."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name not in PATCHES:
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+            if spec and spec.loader:
+                spec.loader = Loader(spec.loader)  # type: ignore[assignment]
+                return spec
+        return None
+
+
+class Loader:
+    def __init__(self, loader: Any) -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        self._loader.exec_module(module)
+        ours, function = PATCHES[module.__name__]
+        try:
+            getattr(__import__(ours), function)(module)
+        except Exception as error:
+            print(f"fms-perf cannot attach to {module.__name__}: {error!r}", file=sys.stderr)
+
+
+def _run_shadowed() -> None:
+    """Runs the image's own sitecustomize, which this one hides."""
+    from importlib.machinery import PathFinder
+
+    here = os.path.realpath(__file__.rpartition(os.sep)[0])
+    spec = PathFinder.find_spec(__name__, [entry for entry in sys.path if os.path.realpath(entry) != here])
+    if spec and spec.loader:
+        from importlib.util import module_from_spec
+
+        sys.modules[__name__] = module = module_from_spec(spec)
+        spec.loader.exec_module(module)
+
+
+if "FMS_PERF_CHANNEL" in os.environ:
+    sys.meta_path.insert(0, Finder())
+_run_shadowed()
