@@ -20,7 +20,7 @@ from typing import Any, Callable, NoReturn
 import fmsperf_environment as environment
 from fmsperf_arguments import effective
 from fmsperf_meters import CudaMeter, HostMeter, count_tokens
-from fmsperf_records import emit, note, phases, read_settings, write
+from fmsperf_records import emit, note, phases, read_settings, send
 
 POLL_SECONDS = 0.02
 
@@ -261,5 +261,5 @@ class Probe:
 
 
 def _pause(seconds: float) -> None:
-    write(b"\n")  # Ends this process if the entrypoint is gone.
+    send(b"\n")  # Ends this process if the entrypoint is gone.
     time.sleep(seconds)

@@ -6,9 +6,12 @@ standard output, and a process whose entrypoint has died finds out at its next s
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
+import threading
 import time
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -18,6 +21,8 @@ CHANNEL = "FMS_PERF_CHANNEL"
 # A write to a pipe is atomic up to 4096 bytes. Longer records go in parts, whose text escaping can double.
 LONGEST_LINE = 4000
 PART = 1900
+_numbers = itertools.count(1)
+_logging = threading.Lock()
 
 
 class Failure(Exception):
@@ -34,7 +39,7 @@ class Failure(Exception):
 def emit(kind: str, **fields: Any) -> None:
     text = json.dumps({"kind": kind, **fields})
     if len(text) <= LONGEST_LINE:
-        write(f"\n{MARK}{text}\n".encode())
+        write(text)
         return
     name = os.urandom(6).hex()
     pieces = [text[start : start + PART] for start in range(0, len(text), PART)]
@@ -46,18 +51,24 @@ def note(topic: str, message: str) -> None:
     emit("note", topic=topic, message=message)
 
 
-def write(data: bytes) -> None:
+def write(record: str) -> None:
+    """Writes the text of a JSON object as one line. In the log, lines are numbered, so that a lost one shows."""
+    if CHANNEL in os.environ:
+        send(f"\n{MARK}{record}\n".encode())
+        return
+    with _logging, suppress(OSError):
+        os.write(1, f'\n{MARK}{record[:-1]}, "n": {next(_numbers)}}}\n'.encode())
+
+
+def send(data: bytes) -> None:
     try:
-        os.write(_destination(), data)
+        os.write(_channel(), data)
     except OSError:
-        if CHANNEL in os.environ:
-            os._exit(1)  # Nobody is left to stop this process, and it may hold a GPU.
+        os._exit(1)  # Nobody is left to stop this process, and it may hold a GPU.
 
 
 @cache
-def _destination() -> int:
-    if CHANNEL not in os.environ:
-        return 1
+def _channel() -> int:
     channel = os.open(os.environ[CHANNEL], os.O_WRONLY | os.O_NONBLOCK)
     os.set_blocking(channel, True)
     return channel

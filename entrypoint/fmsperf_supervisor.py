@@ -59,7 +59,7 @@ class Supervisor:
                     if record["code"] and not (self.done and self._settings["workload"]["trainer"] != "command"):
                         return _explain(record["pid"], record["code"])
                 elif record:
-                    write(b"\n" + line)
+                    write(line[len(MARK) : -1].decode())
                     self._track(record)
         if not self._ranks["begin"] and not self._ranks["detached"]:
             note("no-probe", "The command ran no transformers Trainer that the probe could see, so it ran to its end.")
