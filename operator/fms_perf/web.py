@@ -1,7 +1,12 @@
 """What the clients of registries and of Prometheus share."""
 
+import base64
+import ipaddress
+import json
 import re
 import ssl
+from typing import Any
+from urllib.parse import urlsplit
 
 import requests
 
@@ -16,6 +21,26 @@ class Authorization(requests.auth.AuthBase):
         if self._value:
             request.headers["Authorization"] = self._value
         return request
+
+
+def basic(user: str, password: str) -> str:
+    return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
+
+
+def is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def json_object(answer: requests.Response) -> dict[str, Any] | None:
+    try:
+        found = json.loads(answer.content)
+    except ValueError:
+        return None
+    return found if isinstance(found, dict) else None
 
 
 def is_token(text: str) -> bool:

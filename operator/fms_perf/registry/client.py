@@ -1,8 +1,5 @@
 """Requests to one repository. A login goes only to its registry and to the token service that the registry names."""
 
-import base64
-import ipaddress
-import json
 import os
 import re
 import threading
@@ -73,7 +70,7 @@ class Repository(requests.Session):
             raise self.unreachable(f"it refuses access. If the name is right, run `podman login {self.image.host}`")
         if answer.status_code != 200:
             raise self.unreachable(f"it answers with HTTP {answer.status_code}")
-        if (found := json_object(answer)) is None:
+        if (found := web.json_object(answer)) is None:
             raise self.unreachable("it does not answer like a registry")
         return found
 
@@ -89,7 +86,7 @@ class Repository(requests.Session):
             auth = web.Authorization(authorization)
             return self.request(method, url, headers={"Accept": _ACCEPT}, auth=auth, timeout=TIMEOUT)
         except requests.exceptions.SSLError as error:
-            if "CERTIFICATE_VERIFY_FAILED" in str(error) or not url.startswith("https:") or not _is_loopback(url):
+            if "CERTIFICATE_VERIFY_FAILED" in str(error) or not url.startswith("https:") or not web.is_loopback(url):
                 raise
         self._origin = f"http://{self._host}"  # as Docker does, for this machine only
         return self._send(method, path, authorization)
@@ -124,21 +121,5 @@ class Repository(requests.Session):
         return self.get(realm, params=query, auth=web.Authorization(_basic(login)), timeout=TIMEOUT)
 
 
-def json_object(answer: requests.Response) -> dict[str, Any] | None:
-    try:
-        found = json.loads(answer.content)
-    except ValueError:
-        return None
-    return found if isinstance(found, dict) else None
-
-
 def _basic(login: credentials.Login | None) -> str | None:
-    return "Basic " + base64.b64encode(f"{login.user}:{login.secret}".encode()).decode() if login else None
-
-
-def _is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+    return web.basic(login.user, login.secret) if login else None

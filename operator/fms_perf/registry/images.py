@@ -7,12 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime
 from fnmatch import fnmatchcase
+from typing import Any
 from urllib.parse import urljoin
 
 import requests
 
+from fms_perf import web
 from fms_perf.errors import UsageError
-from fms_perf.registry.client import Repository, json_object
+from fms_perf.registry.client import Repository
 from fms_perf.registry.reference import DIGEST, TAG, parse
 
 MAX_PAGES = 1000
@@ -61,13 +63,25 @@ def tags(repository: str, pattern: str = "*") -> list[Tag]:
     return sorted(found, key=lambda tag: (tag.time, tag.name))
 
 
+def check(repository: str) -> None:
+    """Raises unless the repository exists and may be read."""
+    with Repository(parse(repository)) as source:
+        _listing(source, source.ask("tags/list?n=1"))
+
+
+def _listing(source: Repository, answer: requests.Response) -> dict[str, Any]:
+    if _is_missing(answer):
+        raise UsageError(f"The registry has no repository {source.image.repository}. Check --repository.")
+    return source.document(answer)
+
+
 def _is_wanted(name: str, pattern: str) -> bool:
     return bool(re.fullmatch(TAG, name, re.ASCII)) and not _ATTACHMENT.fullmatch(name) and fnmatchcase(name, pattern)
 
 
 def _is_missing(answer: requests.Response) -> bool:
     """A proxy's or a web server's 404 proves nothing."""
-    return answer.status_code == 404 and "errors" in (json_object(answer) or {})
+    return answer.status_code == 404 and "errors" in (web.json_object(answer) or {})
 
 
 def _digest(manifest: requests.Response) -> str:
@@ -80,7 +94,7 @@ def _from_quay(source: Repository) -> list[Tag] | None:
     for page in range(1, MAX_PAGES + 1):
         path = f"/api/v1/repository/{source.image.path}/tag/?onlyActiveTags=true&limit=100&page={page}"
         answer = source.ask(path, anonymous=True)
-        if page == 1 and "has_additional" not in (json_object(answer) or {}):
+        if page == 1 and "has_additional" not in (web.json_object(answer) or {}):
             return None
         listing = source.document(answer)
         for entry in listing["tags"]:
@@ -95,9 +109,7 @@ def _names(source: Repository) -> list[str]:
     path = "tags/list"
     for _ in range(MAX_PAGES):
         answer = source.ask(path)
-        if _is_missing(answer):
-            raise UsageError(f"The registry has no repository {source.image.repository}. Check --repository.")
-        names += source.document(answer)["tags"] or []
+        names += _listing(source, answer)["tags"] or []
         if "next" not in answer.links:
             return list(dict.fromkeys(names))
         path = urljoin(answer.url, answer.links["next"]["url"])
