@@ -111,6 +111,16 @@ def runs(folder: Path) -> list[Run]:
     return []
 
 
+def find(results: Path, wanted: str | None = None) -> list[Run]:
+    """The runs that a benchmark's name, a run's id or a folder means; by default all. There is at least one."""
+    found = runs(results / wanted) or runs(Path(wanted)) if wanted else runs(results)
+    if wanted and not found:
+        found = [run for run in runs(results) if run.id == wanted]
+    if not found:
+        raise UsageError(f"There is no stored run {f'of {wanted} ' if wanted else ''}in {results}. Check --results.")
+    return found
+
+
 @contextmanager
 def open_run(results: Path, benchmark: Benchmark, run_id: str | None = None) -> Iterator[Run]:
     """The run with this id, else the interrupted run of this very Benchmark, else a new one; locked while in use.

@@ -27,6 +27,7 @@ class Comparison(Record):
     baseline: str
     candidate: str
     cell: dict[str, Any] = {}
+    cell_index: int = 0
     verdict: Verdict
     pairs: int
     """Scored pairs; for runs that were not paired, the runs on the side that has fewer."""

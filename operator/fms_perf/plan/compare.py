@@ -55,7 +55,7 @@ class ComparePlan:
             error=errors[0] if errors and (blocked or len(errors) == len(parts)) else None,
             comparisons=comparisons,
             findings=[*scaling.findings(comparisons), *(finding for part in parts for finding in part.findings)],
-            cells=accounts.account(self.cells, ordinary) if self.spec.matrix or not verdicts + errors else [],
+            cells=accounts.account(self.cells, trials) if self.spec.matrix or not any(p.verdict for p in parts) else [],
             interference=[entry for part in parts for entry in part.interference],
             scaling=scaling.efficiencies(self.running, ordinary),
         )

@@ -48,7 +48,7 @@ class Contest:
         own = self.own(trials)
         results = []
         for candidate in self.candidates:
-            details: dict[str, Any] = {"cell": dict(self.key)}
+            details: dict[str, Any] = {"cell": dict(self.key), "cell_index": self.cell}
             sides = [_of(own, variant) for variant in (self.baseline, candidate)]
             if all(sides):
                 before, after = (max(side, key=lambda t: (t.outcome == "ok", len(t.packages))) for side in sides)

@@ -1,12 +1,42 @@
 """Results to table, Markdown, JSON, CSV, JUnit and HTML."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from fms_perf.judge.result import Result
+from fms_perf.report.blocks import Block
 from fms_perf.trial import Trial
 
 
-def render(result: Result, output: str, trials: Sequence[Trial] = (), history: Sequence[Result] = ()) -> str:
+def render(result: Result, output: str, trials: Sequence[Trial] = (), earlier: Sequence[Result] = ()) -> str:
     """The result in one format. HTML also draws the trials, and the earlier results of the same benchmark."""
-    return json.dumps(result.document(), indent=2) + "\n"
+    if output == "json":
+        return json.dumps(result.document(), indent=2) + "\n"
+    if output == "csv":
+        from fms_perf.report import export
+
+        return export.csv_text(result)
+    if output == "html":
+        from fms_perf.report import html
+
+        return html.draw(result, trials, earlier)
+    from fms_perf.report import bisection, junit, sections
+
+    if output == "junit":
+        return junit.draw(result, render(result, "markdown"))
+    shared = sections.reproduction(result) if output == "markdown" else ()
+    # In a terminal the eye lands on the end, so that is where a bisection's answer goes.
+    answer = bisection.blocks(result)
+    body = [*sections.summary(result), *sections.details(result)]
+    return draw([*answer, *body, *shared] if output == "markdown" else [*body, *answer], output)
+
+
+def draw(blocks: Iterable[Block], output: str = "table") -> str:
+    """Blocks as Markdown, or for a terminal."""
+    if output == "markdown":
+        from fms_perf.report import markdown
+
+        return markdown.draw(blocks)
+    from fms_perf.report import terminal
+
+    return terminal.draw(blocks)

@@ -1,6 +1,7 @@
 """A report as plain data. Sections build blocks from users' text as it is; each format escapes it."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 
@@ -37,3 +38,34 @@ class Code:
 
 
 Block = Heading | Paragraph | Bullets | Table | Code
+
+_NUMBER = re.compile(r"-|[-+]?[\d,.]+(e[-+]\d+)? ?(%|[A-Za-z°]{0,3})( to .*)?")
+_TONES = {
+    "bad": "regression newly-failing missing failed out-of-memory interfering bad",
+    "good": "improvement fixed unchanged independent good",
+    "open": "inconclusive invalid still-failing skipped",
+}
+_TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split()}
+
+
+def tone(word: str | None) -> str:
+    """`bad`, `good` or `open` for a verdict or status, else empty. Colour only ever repeats the word."""
+    return _TONE_OF.get(word or "", "")
+
+
+def numeric_columns(table: Table) -> list[bool]:
+    """Which columns are set flush right."""
+    sample = table.rows[:50]
+    return [
+        bool(column) and all(_NUMBER.fullmatch(row[column]) for row in sample) for column in range(len(table.header))
+    ]
+
+
+def abridged(blocks: Iterable[Block]) -> Iterator[Block]:
+    """With long tables cut to their `brief`."""
+    for block in blocks:
+        if isinstance(block, Table) and block.brief is not None and len(block.rows) > block.brief:
+            yield Table(block.header, block.rows[: block.brief])
+            yield Paragraph(f"{len(block.rows) - block.brief:,} more rows are in -o html and -o json.")
+        else:
+            yield block

@@ -1,0 +1,159 @@
+"""The sections that every comparison has: the verdict, the metrics, the findings and what differs."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from fms_perf.judge import differences, units
+from fms_perf.judge.changes import Finding, MetricChange
+from fms_perf.judge.result import Comparison, Result
+from fms_perf.report.blocks import Block, Bullets, Heading, Paragraph, Table
+
+IN_FULL = 4
+"""Up to this many comparisons get a table each; more get a row each."""
+_ORDER = ("regression", "inconclusive", "improvement", "unchanged")
+_MOST_FINDINGS = 40
+
+
+def title(comparison: Comparison) -> str:
+    cell = f" ({units.cell(comparison.cell)})" if comparison.cell else ""
+    return f"{comparison.candidate} against {comparison.baseline}{cell}"
+
+
+def worst_first(comparisons: Sequence[Comparison]) -> list[Comparison]:
+    return sorted(comparisons, key=lambda comparison: _ORDER.index(comparison.verdict))
+
+
+def speed(comparison: Comparison) -> MetricChange | None:
+    return comparison.metrics.get("step_time") or comparison.metrics.get("run_time")
+
+
+def sentence(comparison: Comparison) -> str:
+    """Why it has its verdict."""
+    baseline, candidate = comparison.baseline, comparison.candidate
+    where = f" with {units.cell(comparison.cell)}" if comparison.cell else ""
+    if comparison.outcomes[0] != "ok":
+        return f"the baseline {baseline} ends with {comparison.outcomes[0]}{where}."
+    if comparison.outcomes[1] != "ok":
+        return f"{candidate} ends with {comparison.outcomes[1]}{where}, where {baseline} does not."
+    own = speed(comparison)
+    if comparison.verdict == "unchanged":
+        within = f"within {own.threshold * 100:g}% of" if own and own.threshold else "level with"
+        return f"{candidate} is {within} {baseline}{where}."
+    moved = [
+        f"{units.label(name)} {units.percent(metric.change)}"
+        for name, metric in comparison.metrics.items()
+        if metric.verdict == comparison.verdict and not (name == "run_time" and metric is not own)
+    ]
+    if comparison.verdict != "inconclusive":
+        return f"{candidate} has {' and '.join(moved)} against {baseline}{where}."
+    if comparison.more_pairs and comparison.pairs:
+        more = units.count(comparison.more_pairs, "more pair")
+        return f"{' and '.join(moved)} for {candidate}{where} may be noise. About {more} would probably settle it."
+    return f"{candidate} could not be told from {baseline}{where}. See the findings."
+
+
+def headline(result: Result) -> Paragraph | None:
+    """The verdict in a sentence. None where another section gives it."""
+    if result.error and result.verdict != "regression":
+        return Paragraph(f"Could not run: {result.error}", "failed")
+    if result.verdict is None or result.ranking or result.bisection or (result.table and not result.comparisons):
+        return None
+    leading = [comparison for comparison in result.comparisons if comparison.verdict == result.verdict]
+    if len(result.comparisons) > 1 and leading:
+        tally = Counter(comparison.verdict for comparison in worst_first(result.comparisons))
+        counts = ", ".join(f"{number} {verdict}" for verdict, number in tally.items())
+        worst = max(leading, key=lambda c: abs(own.change) if (own := speed(c)) else float("inf"))
+        text = f"{sentence(worst)} Of {len(result.comparisons)} comparisons: {counts}."
+    else:
+        text = sentence(leading[0]) if leading else _of_interference(result)
+    return Paragraph(f"{result.verdict.capitalize()}: {text}", result.verdict)
+
+
+def _of_interference(result: Result) -> str:
+    if result.table:
+        return "see the rows against the reference."
+    if not result.interference:
+        return "nothing was measured. See the findings."
+    between = [(entry, entry.against_baseline) for entry in result.interference if entry.against_baseline]
+    entry, change = max(between or [(e, e.slowdown) for e in result.interference], key=lambda found: found[1].change)
+    what = f"the cost of running together under {entry.variant}" if between else "step time beside the other jobs"
+    return (
+        f"for {entry.model}, {what} is {units.percent(change.change)} against {'the baseline' if between else 'alone'}."
+    )
+
+
+def metrics(result: Result) -> Iterator[Block]:
+    if len(result.comparisons) > IN_FULL:
+        yield _overview(result.comparisons)
+        return
+    for comparison in result.comparisons:
+        if not comparison.metrics:
+            continue
+        if len(result.comparisons) > 1:
+            yield Heading(title(comparison))
+        rows = [
+            (
+                units.label(name),
+                units.figure(name, metric.baseline),
+                units.figure(name, metric.candidate),
+                units.percent(metric.change),
+                units.interval(metric.interval),
+                metric.verdict,
+            )
+            for name, metric in comparison.metrics.items()
+        ]
+        yield Table(("Metric", "Baseline", "Candidate", "Change", "Interval", "Verdict"), rows)
+        runs = units.count(comparison.pairs, "pair" if comparison.paired else "run")
+        facts = [f"{runs}{'' if comparison.paired else ' a side, not paired'}."]
+        if len(result.comparisons) == 1 and result.device_seconds:
+            facts = [f"{facts[0][:-1]}, {units.duration(result.device_seconds)} of device time."]
+        if comparison.projected_run_time:
+            before, after = map(units.duration, comparison.projected_run_time)
+            facts.append(f"A full run would take {after} instead of {before}.")
+        yield Paragraph(" ".join(facts))
+
+
+def _overview(comparisons: Sequence[Comparison]) -> Table:
+    names = list(dict.fromkeys(name for comparison in comparisons for name in comparison.metrics))
+    rows = [
+        (
+            *([units.cell(c.cell)] if comparisons[0].cell else []),
+            c.candidate,
+            str(c.pairs),
+            *(units.percent(c.metrics[name].change if name in c.metrics else None) for name in names),
+            units.interval(own.interval if (own := speed(c)) else None),
+            c.verdict if c.outcomes[0] == "ok" else "fixed" if c.outcomes[1] == "ok" else "still-failing",
+        )
+        for c in worst_first(comparisons)
+    ]
+    header = ("Candidate", "Pairs", *map(units.label, names), "Speed interval", "Verdict")
+    return Table(("Cell", *header) if comparisons[0].cell else header, rows, brief=200)
+
+
+def findings(result: Result) -> Iterator[Block]:
+    found: dict[Finding, list[str]] = {finding: [] for finding in result.findings}
+    for comparison in worst_first(result.comparisons):
+        for finding in comparison.findings:
+            found.setdefault(finding, []).append(units.cell(comparison.cell))
+    lines = [
+        f"{f'With {cells[0]}: ' if len(cells) == 1 and cells[0] else ''}{finding.message} {finding.next_step}".strip()
+        for finding, cells in found.items()
+        if not (result.error and result.error.startswith(finding.message))
+    ]
+    if lines:
+        more = [f"{len(lines) - _MOST_FINDINGS} more are in -o json."] * (len(lines) > _MOST_FINDINGS)
+        yield from (Heading("Findings"), Bullets(lines[:_MOST_FINDINGS] + more))
+
+
+def what_differs(result: Result) -> Iterator[Block]:
+    """Once for each candidate: its software is the same in every cell."""
+    first = {comparison.candidate: comparison for comparison in reversed(result.comparisons)}
+    for comparison in reversed(first.values()):
+        parts = {"Package": comparison.packages, "System": comparison.environment, "Argument": comparison.arguments}
+        if any(parts.values()):
+            yield Heading("What differs" + f" in {comparison.candidate}" * (len(first) > 1))
+        for what, changed in parts.items():
+            rows = [(name, *(units.MISSING if v is None else str(v) for v in pair)) for name, pair in changed.items()]
+            if rows:
+                suspects = sum(map(differences.is_suspect, changed)) if what == "Package" else 0
+                yield Table((what, "Baseline", "Candidate"), rows, brief=max(12, suspects))

@@ -1,0 +1,38 @@
+"""The results of one benchmark over time."""
+
+import time
+from collections.abc import Sequence
+
+from fms_perf.judge import units
+from fms_perf.judge.result import Result
+from fms_perf.report import comparisons
+from fms_perf.report.blocks import Table
+
+
+def when(result: Result) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.gmtime(result.finished)) if result.finished else result.run
+
+
+def table(results: Sequence[Result]) -> Table:
+    """A row for each run, which shows its worst comparison."""
+    rows = []
+    for result in results:
+        verdict = "failed" if result.exit_code == 3 else result.verdict or "measured"
+        row = [units.MISSING] * 6
+        if result.comparisons:
+            worst = comparisons.worst_first(result.comparisons)[0]
+            speed = comparisons.speed(worst)
+            row = [
+                *(_named(*side) for side in zip((worst.baseline, worst.candidate), worst.images, strict=True)),
+                units.duration(speed and speed.candidate),
+                units.percent(speed and speed.change),
+                units.interval(speed and speed.interval),
+                str(worst.pairs),
+            ]
+        rows.append((when(result), *row, verdict, result.run))
+    return Table(("UTC", "Baseline", "Candidate", "Time", "Change", "Interval", "Pairs", "Verdict", "Run"), rows)
+
+
+def _named(variant: str, image: str | None) -> str:
+    digest = (image or "").partition("@sha256:")[2][:12]
+    return f"{variant} @{digest}" if digest and digest not in variant else variant

@@ -1,0 +1,48 @@
+"""The report as one HTML file that needs no network and no script."""
+
+from collections.abc import Iterable, Sequence
+
+import jinja2
+
+from fms_perf.judge.result import Result
+from fms_perf.report import bisection, blocks, charts, history, sections
+from fms_perf.report.blocks import Block, Heading
+from fms_perf.report.plots import Lines, Rows
+from fms_perf.report.text import plain
+from fms_perf.trial import Trial
+
+# More rows than a browser lays out comfortably are left to JSON and CSV.
+_MOST_ROWS = 5000
+
+
+def draw(result: Result, trials: Sequence[Trial], earlier: Sequence[Result]) -> str:
+    pictures = [*charts.runs(result), *charts.steps(result, trials), *charts.wall_time(trials), *charts.scaling(result)]
+    items: list[Block | Rows | Lines | list[Rows | Lines]] = [
+        *bisection.blocks(result),
+        *sections.summary(result),
+        *charts.changes(result),
+        *charts.interference(result),
+        *([pictures] if pictures else []),
+        *sections.details(result),
+        *(trend("History", [*earlier, result]) if earlier else ()),
+        *sections.reproduction(result),
+    ]
+    return page(result.name or "fms-perf", f"{history.when(result)} UTC" if result.finished else "", items)
+
+
+def trend(title: str, results: Sequence[Result]) -> list[Block | Rows]:
+    return [Heading(title), *charts.trend(results), history.table(results[::-1])]
+
+
+def page(title: str, subtitle: str, items: Iterable[object]) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("fms_perf", "templates/report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"plain": plain, "tone": blocks.tone, "numeric_columns": blocks.numeric_columns}
+    environment.filters["kind"] = lambda item: type(item).__name__
+    template = environment.get_template("report.html.j2")
+    return template.render(title=title, subtitle=subtitle, items=items, most_rows=_MOST_ROWS)

@@ -1,0 +1,81 @@
+"""The geometry of the report's two kinds of picture. Positions are percentages, so that text keeps its size."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+Format = Callable[[float], str]
+_MOST_POINTS = 300
+
+
+@dataclass(frozen=True)
+class Axis:
+    low: float
+    high: float
+    ticks: list[tuple[float, str]]
+    """Position and label."""
+
+    def at(self, value: float) -> float:
+        return round(100 * (min(max(value, self.low), self.high) - self.low) / (self.high - self.low), 2)
+
+
+def axis(values: Iterable[float], label: Format, unit: float = 1, *, whole: bool = False) -> Axis:
+    """From one round number of `unit` to another, around the values."""
+    found = [value / unit for value in values]
+    low, high = min(found), max(found)
+    rough = max(high - low, abs(high) * 0.02, 1e-9) / 4
+    power = 10 ** math.floor(math.log10(rough))
+    step = max(next(factor * power for factor in (1, 2, 5, 10) if factor * power >= rough), whole)
+    first = math.floor(low / step + 1e-9)
+    last = max(math.ceil(high / step - 1e-9), first + 1)
+    ticks = [(round(100 * (n - first) / (last - first), 2), label(n * step * unit)) for n in range(first, last + 1)]
+    return Axis(first * step * unit, last * step * unit, ticks)
+
+
+@dataclass(frozen=True)
+class Row:
+    """Any of dots, an interval, a shaded band and a stacked bar, beside a label."""
+
+    label: str
+    note: str = ""
+    series: int = 0
+    tone: str = ""
+    dots: Sequence[float] = ()
+    interval: tuple[float, float] | None = None
+    band: tuple[float, float] | None = None
+    stack: Sequence[float] = ()
+
+
+@dataclass(frozen=True)
+class Rows:
+    title: str
+    caption: str
+    x: Axis
+    rows: Sequence[Row]
+    parts: Sequence[str] = ()
+    """The names of a stack's parts."""
+
+
+@dataclass(frozen=True)
+class Line:
+    series: int
+    points: Sequence[tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class Lines:
+    title: str
+    caption: str
+    x: Axis
+    y: Axis
+    lines: Sequence[Line]
+    legend: Sequence[str]
+
+
+def thinned(points: Sequence[tuple[float, float]]) -> Sequence[tuple[float, float]]:
+    """Few enough to draw. The extremes of each stretch stay, so that a stall still shows."""
+    width = math.ceil(2 * len(points) / _MOST_POINTS)
+    if width <= 2:
+        return points
+    stretches = (sorted(points[start : start + width], key=lambda p: p[1]) for start in range(0, len(points), width))
+    return [point for stretch in stretches for point in sorted({stretch[0], stretch[-1]})]

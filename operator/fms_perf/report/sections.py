@@ -1,0 +1,39 @@
+"""The order of a report's sections, for every format."""
+
+from collections.abc import Iterator, Sequence
+
+from fms_perf.judge.result import Result
+from fms_perf.report import cells, comparisons, devices, profiles, ranking, rows
+from fms_perf.report.blocks import Block, Code, Heading
+
+
+def summary(result: Result) -> Iterator[Block]:
+    """What a reader must see."""
+    if headline := comparisons.headline(result):
+        yield headline
+    yield from rows.blocks(result)
+    yield from ranking.blocks(result)
+    yield from comparisons.metrics(result)
+    yield from devices.interference(result)
+    yield from comparisons.findings(result)
+
+
+def details(result: Result) -> Iterator[Block]:
+    yield from devices.scaling(result)
+    yield from cells.blocks(result)
+    yield from comparisons.what_differs(result)
+    yield from profiles.blocks(result)
+    yield from devices.gpus(result)
+
+
+def reproduction(result: Result) -> Sequence[Block]:
+    """What a reader who was not there needs to run it again."""
+    if not result.command or result.ranking:  # whose set-up block has it
+        return []
+    images = {
+        f"# {name} was {image}": None
+        for comparison in result.comparisons
+        for name, image in zip((comparison.baseline, comparison.candidate), comparison.images, strict=True)
+        if image and image != name and "\n" not in name
+    }
+    return [Heading("To reproduce"), Code("\n".join([*images, result.command]))]
