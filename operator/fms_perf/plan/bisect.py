@@ -8,19 +8,20 @@ from collections.abc import Callable, Sequence
 from typing import Literal
 
 from fms_perf.errors import UsageError
-from fms_perf.judge import differences
+from fms_perf.judge import differences, profiles
 from fms_perf.judge.bisection import Answer, Step
 from fms_perf.judge.result import Comparison, Result
 from fms_perf.judge.sequential import MIN_PAIRS
 from fms_perf.plan import bisect_overlays as overlays
 from fms_perf.plan import bisect_steps as steps
+from fms_perf.plan import length
 from fms_perf.plan.bisect_result import Progress
 from fms_perf.plan.bisect_search import Names, SetSearch, narrow
 from fms_perf.plan.bisect_steps import SPEED, Due, Ends, History, Question
-from fms_perf.plan.launch import Round
+from fms_perf.plan.launch import Launch, Round
 from fms_perf.spec.benchmark import Spec
 from fms_perf.spec.variant import Variant
-from fms_perf.trial import Trial
+from fms_perf.trial import Slot, Trial
 
 # A culprit that is not confirmed sends the search back over the answers that led to it, this many times in all.
 _ATTEMPTS = 3
@@ -153,8 +154,8 @@ class _Search:
 
         def refused(names: Names) -> Names:
             last = self._runs[laid(names).name][-1]
-            named = overlays.named_in(last.evidence or "", ((name, versions[name]) for name in names))
-            return named if last.outcome == "not-installed" and len(named) == 1 else []
+            message = last.evidence if last.outcome == "not-installed" else None
+            return overlays.blamed_by(message or "", {name: versions[name] for name in names})
 
         search = SetSearch(ask, refused)
         likely = [name for name in versions if differences.is_suspect(name)]
@@ -233,4 +234,14 @@ class _Search:
         )
 
     def _profile(self, found: Ends) -> None:
-        pass
+        """One unscored pair of the closest two that are known to differ."""
+        scored = [trial for side in found.runs for trial in side if trial.outcome == "ok"]
+        if self._spec.decision.profile == "never" or found.symptom != "step_time" or not all(t.probed for t in scored):
+            return
+        done = self._history.stage("profile")
+        if len(done) == 2:
+            self.progress.profile = profiles.compare(*sorted(done, key=lambda t: t.slot.variant != found.good.name))
+        elif all(trial.outcome == "ok" for trial in done):
+            variant, nodes = (found.bad, tuple(done[0].placement.nodes)) if done else (found.good, ())
+            slot, count = Slot(variant=variant.name, stage="profile"), length.to_profile(scored)
+            raise Due((Launch(slot, self._spec, variant, count, nodes=nodes, profile=True),))

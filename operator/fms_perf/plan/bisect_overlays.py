@@ -2,7 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Mapping
+import statistics
+from collections.abc import Mapping
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -54,7 +55,8 @@ def _exact(text: str | None) -> Version | None:
     return next((Version(c.version) for c in clauses if c.operator == "==" and "*" not in c.version), None)
 
 
-def named_in(message: str, versions: Iterable[tuple[str, str]]) -> list[str]:
-    """Those of these packages that an installer's message names with their version."""
-    found = {(canonicalize_name(name), version) for name, version in re.findall(r"([\w.-]+)==([\w.+!]*\w)", message)}
-    return [name for name, version in versions if (name, version) in found]
+def blamed_by(message: str, versions: Mapping[str, str]) -> list[str]:
+    """The one of these that an installer's message names more often than any other, since it may echo them all."""
+    named = [(canonicalize_name(name), version) for name, version in re.findall(r"([\w.-]+)==([\w.+!]*\w)", message)]
+    most = statistics.multimode(name for name, version in named if versions.get(name) == version)
+    return list(most) if len(most) == 1 else []

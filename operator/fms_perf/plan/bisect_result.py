@@ -49,12 +49,9 @@ class Progress:
         *earlier, last = by_sides.values()
         names = [variant.name for variant in self.spec.variants]
         remaining = names[self.bounds["good"] + 1 : self.bounds["bad"] + 1] if self.bounds else []
-        failure = next((finding for finding in ends.findings if finding.kind in ("failure", "discarded")), None)
-        not_run = failure and ends.outcomes != ("ok", "ok") and ends.verdict != "regression"
         return Result(
             verdict=ends.verdict,
-            error=f"{failure.message} {failure.next_step}" if failure and not_run else None,
-            device_seconds=sum(trial.device_seconds for trial in trials),
+            error=Result.of([ends]).error,
             comparisons=[*earlier, last.model_copy(update={"profile": self.profile})],
             findings=list(self._findings(ends, last)),
             bisection=Bisection(

@@ -24,9 +24,11 @@ def blocks(result: Result) -> list[Block]:
 def _profile(profile: ProfileDiff) -> Iterator[Block]:
     if profile.step.added <= 0:
         yield Paragraph("The candidate was not slower in the one profiled pair, so this may not show the cause.")
-    elif profile.functions:
-        top = profile.functions[0]
-        yield Paragraph(f"{top.name} in {top.file} adds {units.duration(top.added)} a step, the most of any function.")
+    elif profile.functions or profile.operators:
+        leaders: list[tuple[Cost, str]] = [(top, f"{top.name} in {top.file}") for top in profile.functions[:1]]
+        leaders += [(top, f"the operator {top.name}") for top in profile.operators[:1]]
+        named = [f"{name} ({_added(top)})" for top, name in sorted(leaders, key=lambda leader: -leader[0].added)]
+        yield Paragraph(f"Of {_added(profile.step)} a step, the most is in {' and '.join(named)}.")
     yield Table(("A step", *_TIMES), [(cost.name, *_times(cost)) for cost in (*profile.phases, profile.step)])
     if profile.functions:
         yield Table(
