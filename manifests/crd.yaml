@@ -105,11 +105,16 @@ spec:
                     description: The training data.
                     properties:
                       source: {description: '`synthetic` (seeded rows of varied length), `random-tokens` (endless, of fixed
-                          length), `alpaca`, or the path of a JSON or JSONL file.', maxLength: 1024, minLength: 1, type: string}
+                          length), `alpaca`, or the path or URL of a JSON or JSONL file.', maxLength: 1024, minLength: 1,
+                        type: string}
                       replication: {description: 'DATASET_REPLICATION: this many whole copies of the rows, then the fraction
                           that is left.', maximum: 10000, type: number, minimum: 0, exclusiveMinimum: true}
                       rows: {description: 'Rows of a synthetic dataset, before replication.', maximum: 100000000, minimum: 1,
                         type: integer}
+                      length: {maximum: 1000000, minimum: 2, type: integer, description: 'Tokens a generated row: the median
+                          for `synthetic` (64 by default), exactly for `random-tokens` (512).'}
+                      targetLength: {description: Tokens of the target that `random-tokens` gives a sequence-to-sequence model.,
+                        maximum: 1000000, minimum: 1, type: integer}
                     x-kubernetes-preserve-unknown-fields: true
                   args: {description: Trainer arguments., type: object, x-kubernetes-preserve-unknown-fields: true}
                   env:
@@ -241,6 +246,8 @@ spec:
                       Secret whose key `token` is a Hugging Face token.}
                   gpuResource: {description: 'The resource that `gpus` counts, such as `nvidia.com/mig-3g.40gb`.', maxLength: 317,
                     pattern: '^[a-z0-9.-]+/[A-Za-z0-9._-]+$', type: string}
+                  autoscaled: {description: 'Nodes are added on demand, so a pod that fits none of the present ones waits
+                      instead of failing.', type: boolean}
                   hold: {description: 'Keep the pod of the first failed trial running, for `oc rsh`.', type: boolean}
                 x-kubernetes-preserve-unknown-fields: true
               podTemplate: {description: 'Merged into every pod: node selector, tolerations, volumes, secrets, extra NICs.',
@@ -262,7 +269,7 @@ spec:
               verdict:
                 enum: [regression, improvement, unchanged, inconclusive]
                 type: string
-                description: The verdict over all comparisons.
+                description: The verdict over all comparisons. Missing where nothing is compared, as in a matrix of one variant.
               change: {type: string, description: The change in step time of the first entry of `comparisons`.}
               trials: {type: integer, description: Trials stored so far.}
               deviceSeconds: {type: string, description: 'Seconds of running, times GPUs.'}
@@ -309,7 +316,9 @@ spec:
             description: What the operator has found.
 ---
 apiVersion: admissionregistration.k8s.io/v1
-metadata: {name: benchmarks.fms-perf.dev}
+metadata:
+  name: benchmarks.fms-perf.dev
+  annotations: {helm.sh/resource-policy: keep}
 kind: ValidatingAdmissionPolicy
 spec:
   matchConstraints:
@@ -326,22 +335,24 @@ spec:
       + (has(object.spec.workload) ? object.spec.workload.filter(key, !(key in [''trainer'', ''command'', ''model'', ''modelConfig'',
       ''randomWeights'', ''dataset'', ''args'', ''env'', ''gpus'', ''nodes'', ''skipTrainIterationRange''])).map(key, '' spec.workload.''
       + key).join() + (has(object.spec.workload.dataset) ? object.spec.workload.dataset.filter(key, !(key in [''source'',
-      ''replication'', ''rows''])).map(key, '' spec.workload.dataset.'' + key).join() : '''') : '''') + (has(object.spec.models)
-      ? object.spec.models.map(item, item.filter(key, !(key in [''model'', ''name'', ''count'', ''args''])).map(key, '' spec.models[].''
-      + key).join()).join() : '''') + (has(object.spec.decision) ? object.spec.decision.filter(key, !(key in [''threshold'',
-      ''thresholds'', ''maxRuns'', ''budget'', ''full'', ''steps'', ''timeout'', ''parallel'', ''profile''])).map(key, ''
-      spec.decision.'' + key).join() + (has(object.spec.decision.thresholds) ? object.spec.decision.thresholds.filter(key,
+      ''replication'', ''rows'', ''length'', ''targetLength''])).map(key, '' spec.workload.dataset.'' + key).join() : '''')
+      : '''') + (has(object.spec.models) ? object.spec.models.map(item, item.filter(key, !(key in [''model'', ''name'', ''count'',
+      ''args''])).map(key, '' spec.models[].'' + key).join()).join() : '''') + (has(object.spec.decision) ? object.spec.decision.filter(key,
+      !(key in [''threshold'', ''thresholds'', ''maxRuns'', ''budget'', ''full'', ''steps'', ''timeout'', ''parallel'', ''profile''])).map(key,
+      '' spec.decision.'' + key).join() + (has(object.spec.decision.thresholds) ? object.spec.decision.thresholds.filter(key,
       !(key in [''gpuMemory'', ''hostMemory'', ''startupTime'', ''loss''])).map(key, '' spec.decision.thresholds.'' + key).join()
       : '''') : '''') + (has(object.spec.sweep) ? object.spec.sweep.filter(key, !(key in [''target'', ''better'', ''report'',
       ''base'', ''repeats'', ''words''])).map(key, '' spec.sweep.'' + key).join() : '''') + (has(object.spec.bisect) ? object.spec.bisect.filter(key,
       !(key in [''until''])).map(key, '' spec.bisect.'' + key).join() : '''') + (has(object.spec.cluster) ? object.spec.cluster.filter(key,
-      !(key in [''queue'', ''cacheClaim'', ''hubTokenSecret'', ''gpuResource'', ''hold''])).map(key, '' spec.cluster.'' +
-      key).join() : '''')'}
+      !(key in [''queue'', ''cacheClaim'', ''hubTokenSecret'', ''gpuResource'', ''autoscaled'', ''hold''])).map(key, '' spec.cluster.''
+      + key).join() : '''')'}
   validations:
   - {expression: variables.unknown == '', messageExpression: '''unknown field:'' + variables.unknown'}
 ---
 apiVersion: admissionregistration.k8s.io/v1
-metadata: {name: benchmarks.fms-perf.dev}
+metadata:
+  name: benchmarks.fms-perf.dev
+  annotations: {helm.sh/resource-policy: keep}
 kind: ValidatingAdmissionPolicyBinding
 spec:
   policyName: benchmarks.fms-perf.dev

@@ -113,6 +113,11 @@ def _spec_schema() -> Schema:
     return spec
 
 
+def _metadata() -> dict[str, Any]:
+    # Uninstalling the chart must not delete every Benchmark in the cluster.
+    return {"name": f"{PLURAL}.{GROUP}", "annotations": {"helm.sh/resource-policy": "keep"}}
+
+
 def definition() -> dict[str, Any]:
     status = _structural(inlined(Status)) | {"description": "What the operator has found."}
     _keyed(status["properties"]["conditions"], "type")
@@ -126,8 +131,7 @@ def definition() -> dict[str, Any]:
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        # Deleting the definition would delete every Benchmark in the cluster.
-        "metadata": {"name": f"{PLURAL}.{GROUP}", "annotations": {"helm.sh/resource-policy": "keep"}},
+        "metadata": _metadata(),
         "spec": {
             "group": GROUP,
             "scope": "Namespaced",
@@ -148,8 +152,7 @@ def definition() -> dict[str, Any]:
 
 def policy() -> list[dict[str, Any]]:
     """An admission policy, with its binding, that refuses unknown fields by name."""
-    name = f"{PLURAL}.{GROUP}"
-    head = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": name}}
+    head = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": _metadata()}
     rule = {"apiGroups": [GROUP], "apiVersions": [VERSION], "resources": [PLURAL], "operations": ["CREATE"]}
     check = {
         "matchConstraints": {"resourceRules": [rule]},
@@ -158,7 +161,7 @@ def policy() -> list[dict[str, Any]]:
             {"expression": "variables.unknown == ''", "messageExpression": "'unknown field:' + variables.unknown"}
         ],
     }
-    binding = {"policyName": name, "validationActions": ["Deny"]}
+    binding = {"policyName": _metadata()["name"], "validationActions": ["Deny"]}
     return [
         head | {"kind": "ValidatingAdmissionPolicy", "spec": check},
         head | {"kind": "ValidatingAdmissionPolicyBinding", "spec": binding},

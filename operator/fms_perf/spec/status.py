@@ -42,7 +42,7 @@ class Status(Model):
     message: str | None = None
     """What it is doing, what it found, or why it failed."""
     verdict: Literal["regression", "improvement", "unchanged", "inconclusive"] | None = None
-    """The verdict over all comparisons."""
+    """The verdict over all comparisons. Missing where nothing is compared, as in a matrix of one variant."""
     change: str | None = None
     """The change in step time of the first entry of `comparisons`."""
     trials: int | None = None
