@@ -18,9 +18,10 @@ _READ_BY_LAUNCHER = {"accelerate_launch_args", "peft_method"}
 
 
 def as_flags(args: dict[str, Any]) -> list[str]:
+    """A null is a bare flag. True is spelt out, since the Trainer's parser refuses a bare `--tf32`."""
     flags = []
     for name, value in args.items():
-        values = [] if value is True or value is None else value if isinstance(value, list) else [value]
+        values = [] if value is None else value if isinstance(value, list) else [value]
         flags += [f"--{name}", *(item if isinstance(item, str) else json.dumps(item) for item in values)]
     return flags
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
 from collections.abc import Iterator
 from typing import Any
@@ -71,6 +72,10 @@ class Progress(TrainerCallback):  # type: ignore[misc]
         self.epoch = 0
         self._steps_an_epoch = len(feed) // feed.batch
         self._ranges = dict(feed.skips.ranges)
+
+    def on_train_begin(self, *_: Any, **__: Any) -> None:
+        gc.collect()  # Otherwise the first full collection would stall a measured step.
+        gc.enable()
 
     def on_epoch_begin(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
         self.epoch = state.global_step // self._steps_an_epoch

@@ -95,6 +95,11 @@ def claim(count: int) -> list[Gpu]:
     return gpus[:count]
 
 
+def present() -> bool:
+    """Whether training can use a GPU, also where the container was given no NVML."""
+    return os.environ.get("CUDA_VISIBLE_DEVICES") != "" and any(map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd")))
+
+
 def _abbreviates(name: str, uuid: str) -> bool:
     return not name.isdigit() and uuid.startswith(name)
 

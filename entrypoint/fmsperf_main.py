@@ -42,7 +42,7 @@ def train(settings: dict[str, Any], folder: Path) -> int:
     _prepend("PATH", [f"{overlay}/bin" for overlay in overlays] + [str(Path(sys.executable).parent)])
     _prepend("PYTHONPATH", [str(HERE), *overlays])
     emit("packages", packages=environment.packages(overlays + os.environ["PYTHONPATH"].split(os.pathsep) + sys.path))
-    group = Group(workload, on_gpus=bool(gpus))
+    group = Group(workload, on_gpus=bool(gpus) or fmsperf_gpu.present())
     group.export()
     processes = _prepare(settings, folder, group)
     (folder / "settings.json").write_text(json.dumps(settings))

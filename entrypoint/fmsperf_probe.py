@@ -45,7 +45,7 @@ def attach(module: Any) -> None:
             probe.report()
             raise
         probe.finish(stopped=False, metrics=getattr(result, "metrics", {}))
-        while probe.gate is not None:  # The others of a concurrent round still need this load.
+        while probe.gate is not None and probe.finished:  # The others of a concurrent round still need this load.
             train(trainer, *args, **kwargs)
         return result
 
@@ -53,7 +53,7 @@ def attach(module: Any) -> None:
 
 
 def harmless(method: Callable[..., None]) -> Callable[..., None]:
-    """An error in the probe switches it off, and the trainer goes on."""
+    """For what the probe cannot do without. An error there switches it off, and the trainer goes on."""
 
     @functools.wraps(method)
     def guarded(probe: Probe, *args: Any, **kwargs: Any) -> None:
@@ -67,15 +67,30 @@ def harmless(method: Callable[..., None]) -> Callable[..., None]:
     return guarded
 
 
+def optional(method: Callable[..., Any]) -> Callable[..., Any]:
+    """For one reading among others. An error there costs only that reading, so that the ranks still stop together."""
+    failed: list[Exception] = []
+
+    @functools.wraps(method)
+    def guarded(*args: Any) -> Any:
+        try:
+            return None if failed else method(*args)
+        except Exception as error:
+            failed.append(error)
+            note("probe-error", f"The probe goes on without its {method.__name__.strip('_')} step: {error!r}")
+
+    return guarded
+
+
 class Probe:
     def __init__(self, trainer: Any, settings: dict[str, Any]) -> None:
         self.trainer = trainer
         self.settings = settings
         self.gate: int | None = settings["gate"]
-        self.recording = True
+        self.recording, self.finished = True, False
         self.rank = self.step = 0
         self.meter = HostMeter()
-        self.pending: deque[tuple[dict[str, Any], Callable[[], float], Callable[[], float]]] = deque()
+        self.pending: deque[tuple[dict[str, Any], dict[str, Callable[[], float]]]] = deque()
         self.profiler: Any = None
         self.profiled_from = max(1, (settings["steps"] or 25) // 5)
         self.forward_ended = 0.0
@@ -91,9 +106,14 @@ class Probe:
 
         @functools.wraps(training_step)
         def watched_step(model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-            self._before_batch(inputs)
+            if not self.recording:
+                return training_step(model, inputs, *args, **kwargs)
+            self._count_tokens(inputs)
+            self.forward_ended = perf_counter()
             loss = training_step(model, inputs, *args, **kwargs)
-            self._after_batch(loss)
+            self.losses.append(loss)
+            self.computed = self.forward_ended - self.started - self.excluded
+            self.excluded += perf_counter() - self.forward_ended
             return loss
 
         @functools.wraps(compute_loss)
@@ -139,9 +159,9 @@ class Probe:
             "ended": time.time(),
             "compute_seconds": round(self.computed, 7),
             "padded_tokens": self.padded,
-            **self.meter.memory(),
+            **(self._memory() or {}),
         }
-        self.pending.append((record, self.meter.fetch(self.tokens), self.meter.fetch(self.losses)))
+        self.pending.append((record, self._fetch() or {}))
         self._flush(keep=self.meter.lag)
         if self.step == self.gate:
             self._wait_at_gate()
@@ -155,35 +175,46 @@ class Probe:
     @harmless
     def report(self) -> None:
         """Says all that is known. Memory is a result of a failed trial too."""
-        emit("peaks", rank=self.rank, **self.meter.peaks())
         self._flush()
+        self._peaks()
 
     @harmless
     def finish(self, stopped: bool, metrics: dict[str, Any]) -> None:
         self.report()
         if self.profiler:
-            emit("profile", profile=self.profiler.stop(self.step - self.profiled_from))
+            self._report_profile()
         if metrics and self.rank == 0:
             emit("metrics", metrics={key: value for key, value in metrics.items() if isinstance(value, (int, float))})
         # What a command does after training is part of it. What a launcher does is not: it saves and converts.
         last = self.gate is None and (stopped or self.settings["workload"]["trainer"] != "command")
         emit("end", rank=self.rank, steps=self.step, conclusive=last or self.gate is not None)
-        self.recording = False
+        self.recording, self.finished = False, True
         if last:
             self._park()
 
-    @harmless
-    def _before_batch(self, inputs: Any) -> None:
+    @optional
+    def _count_tokens(self, inputs: Any) -> None:
         tokens, padded = count_tokens(inputs)
         self.tokens += tokens
         self.padded += padded
-        self.forward_ended = perf_counter()
 
-    @harmless
-    def _after_batch(self, loss: Any) -> None:
-        self.losses.append(loss)
-        self.computed = self.forward_ended - self.started - self.excluded
-        self.excluded += perf_counter() - self.forward_ended
+    @optional
+    def _memory(self) -> dict[str, Any]:
+        return self.meter.memory()
+
+    @optional
+    def _peaks(self) -> None:
+        emit("peaks", rank=self.rank, **self.meter.peaks())
+
+    @optional
+    def _fetch(self) -> dict[str, Callable[[], float]]:
+        terms = {"tokens": self.tokens, "loss": self.losses}
+        return {name: self.meter.fetch(scalars) for name, scalars in terms.items() if scalars}
+
+    @optional
+    def _read(self, fetched: dict[str, Callable[[], float]]) -> dict[str, float | None]:
+        totals = {name: total() for name, total in fetched.items()}
+        return {name: total if math.isfinite(total) else None for name, total in totals.items()}
 
     def _start_step(self, now: float) -> None:
         self.started = now
@@ -194,10 +225,10 @@ class Probe:
 
     def _flush(self, keep: int = 0) -> None:
         while len(self.pending) > keep:
-            record, tokens, losses = self.pending.popleft()
-            loss = losses()
-            emit("step", **record, tokens=int(tokens()), loss=loss if math.isfinite(loss) else None)
+            record, fetched = self.pending.popleft()
+            emit("step", **record, **(self._read(fetched) or {}))
 
+    @optional
     def _discount_waiting(self) -> None:
         """Keeps the collectives ahead of a forward pass out of `compute_seconds`: there a rank waits for the rest."""
 
@@ -216,6 +247,7 @@ class Probe:
             if hasattr(type(target), name):
                 setattr(target, name, discounted(getattr(target, name)))
 
+    @optional
     def _describe(self, args: Any, state: Any) -> None:
         workload = self.settings["workload"]
         emit("environment", environment=environment.libraries(args.device))
@@ -231,6 +263,11 @@ class Probe:
         if workload["trainer"] == "fms" and tuned_whole:
             note("ignored-setting", f"This fms-hf-tuning does not know `peft_method: {method}`, and tunes all weights.")
 
+    @optional
+    def _report_profile(self) -> None:
+        emit("profile", profile=self.profiler.stop(self.step - self.profiled_from))
+
+    @optional
     def _profile(self) -> None:
         if self.profiler:
             self.profiler.step()

@@ -51,7 +51,7 @@ class Supervisor:
             threading.Thread(target=self._await, args=(child,), daemon=True).start()
         running = len(self._children)
         with os.fdopen(self._channel, "rb", closefd=False) as lines:
-            while running and not self._all("parked"):
+            while running and not (self._ranks["parked"] and self._all("parked", "detached")):
                 line = lines.readline()
                 record = _parse(line)
                 if record.get("kind") == "exited":

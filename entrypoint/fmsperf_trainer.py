@@ -115,12 +115,9 @@ def _with_adapter(model: Any, given: dict[str, Any], args: Any) -> Any:
 
 def main() -> int:
     os.environ.setdefault("USE_TORCH", "1")  # Otherwise transformers imports TensorFlow and JAX where it finds them.
-    gc.disable()  # Imports make a million objects and no garbage.
+    gc.disable()  # Until training begins. Imports make a million objects and no garbage.
     try:
-        trainer = build(read_settings())
-        gc.collect()
-        gc.enable()
-        trainer.train()
+        build(read_settings()).train()
     except Failure as failure:
         failure.report()
         return 1

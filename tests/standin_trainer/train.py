@@ -41,6 +41,7 @@ def read_flags(words):
         if word.startswith("--"):
             name, equals, value = word[2:].partition("=")
             flags[name] = value if equals else "1" if following.startswith("--") else following
+            flags[name] = {"true": "1", "false": "0"}.get(flags[name], flags[name])
     return flags
 
 

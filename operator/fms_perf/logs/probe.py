@@ -16,11 +16,12 @@ class _Step(NamedTuple):
     seconds: float
     ended: float
     compute_seconds: float
-    tokens: int
     padded_tokens: int
+    tokens: int | None
     loss: float | None
-    host_memory: int
-    gpu_memory: int | None = None
+    """NaN where it was not finite. Here None means that it is not known."""
+    host_memory: int | None
+    gpu_memory: int | None
 
 
 class _Begin(Record):
@@ -123,11 +124,11 @@ class Records:
         numbered = self._steps[rank]
         count = next(number for number in range(len(numbered) + 1) if number + 1 not in numbered)
         steps = [numbered[number + 1] for number in range(count)]
-        columns = dict(zip(_Step._fields, map(list, zip(*steps, strict=True)), strict=False))
-        if None in columns.get("gpu_memory", ()):
-            del columns["gpu_memory"]
-        if not any(columns.get("padded_tokens", ())):
-            columns |= {"tokens": [], "padded_tokens": []}
+        named = zip(_Step._fields, zip(*steps, strict=True), strict=False)
+        columns = {name: list(column) for name, column in named if None not in column}
+        columns["loss"] = [loss if math.isfinite(loss) else None for loss in columns.get("loss", ())]
+        if "tokens" not in columns:
+            columns.pop("padded_tokens", None)
         begin = self._begins.get(rank)
         start = {"device": begin.device, "began": begin.time} if begin else {}
         return self._peaks.get(rank, Rank(rank=rank)).model_copy(update=start | columns)
@@ -193,6 +194,8 @@ class Records:
 
     def _on_step(self, record: dict[str, Any]) -> None:
         rank, number = int(record["rank"]), int(record["step"])
+        if record.get("loss", 0) is None:
+            record["loss"] = math.nan
         step = _STEP.validate_python([record.get(name) for name in _Step._fields])
         self._steps[rank][number] = step
 
