@@ -34,11 +34,12 @@ class KubeBackend:
         self._benchmark, self._run = benchmark, run
         self._owners = [owner] if owner else []
         self._trackers: dict[Resource, Tracker] = {}
+        self._resource = resources.JOBS
         self._jobs: list[KubeJob] = []
         self._pinned: dict[str, str] = {}
 
     def prepare(self, spec: Spec) -> None:
-        wanted = JOB_RESOURCES[spec.backend_name]
+        wanted = self._resource = JOB_RESOURCES[spec.backend_name]
         if not self.cluster.serves(wanted):
             offered = [f"--backend {name}" for name, kind in JOB_RESOURCES.items() if self.cluster.serves(kind)]
             raise RunError(
@@ -76,7 +77,15 @@ class KubeBackend:
             raise RunError(f"{len(together)} jobs cannot run at once: {cause}. Lower the concurrency.")
 
     def start(self, name: str, launch: Launch, folder: Path) -> KubeJob:
+        if any(job.held for job in self._jobs):  # each would keep its GPUs
+            cluster = launch.spec.cluster.model_copy(update={"hold": False})
+            launch = dataclasses.replace(launch, spec=launch.spec.model_copy(update={"cluster": cluster}))
         return self._start(name, launch, folder)
+
+    def remove(self, name: str) -> None:
+        job = self.cluster.get(self._resource, name)
+        if job and label(job, resources.RUN) == manifests.label_value(self._run):
+            self.cluster.delete(self._resource, name)
 
     def close(self) -> None:
         for job in self._jobs:
@@ -109,13 +118,12 @@ class KubeBackend:
         built = self._build(name, launch, fetch=fetch)
         resource, workload, cluster = built.kind.resource, launch.workload, launch.spec.cluster
         if resource not in self._trackers:
-            selector = f"{resources.OURS},{resources.RUN}={label(built.job, resources.RUN)}"
+            selector = f"{resources.OURS},{resources.RUN}={manifests.label_value(self._run)}"
             self._trackers[resource] = Tracker(self.cluster, selector, [resource])
         shape = Shape(
             built.kind,
             nodes=1 if fetch else workload.nodes,
             gpus=0 if fetch else workload.gpus * workload.nodes,
-            children=tuple(BY_KIND[child["kind"]] for child in built.children),
             pinned=bool(launch.nodes),
             oversized=self._nodes is not None and not capacity.room(built.pod, self._nodes),
             autoscaled=cluster.autoscaled,
@@ -130,7 +138,7 @@ class KubeBackend:
             if not found:
                 self._discard(built)
             raise
-        self._jobs = [*(earlier for earlier in self._jobs if not earlier.removed), started]
+        self._jobs = [*(earlier for earlier in self._jobs if earlier.held or not earlier.removed), started]
         return started
 
     def _existing(self, built: Manifests) -> Object | None:

@@ -1,6 +1,7 @@
 """Fills the cache volume before any GPU is held."""
 
 import logging
+import re
 import tempfile
 import time
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from fms_perf import logs
 from fms_perf.backends.base import Job, State
 from fms_perf.errors import RunError
 from fms_perf.plan.launch import Launch
+from fms_perf.report.text import plain
 from fms_perf.spec import matrix
 from fms_perf.spec.benchmark import Spec
 from fms_perf.trial import Slot
@@ -25,7 +27,8 @@ def fetches(spec: Spec) -> list[Launch]:
     for cell in matrix.expand(spec):
         for _, member in cell.spec.members() if cell.runs and cell.spec.cluster.cache_claim else ():
             workload = cell.spec.workload.model_copy(update={"model": member.model or cell.spec.workload.model})
-            if workload.model or workload.dataset.source == "alpaca":
+            on_hub = workload.model and not workload.model.startswith(("/", "."))
+            if on_hub or re.match("alpaca$|https?://", workload.dataset.source):
                 slot = Slot(variant="", stage="fetch", job=len(found))
                 launch = Launch(slot, cell.spec.model_copy(update={"workload": workload}), cell.spec.variants[0], None)
                 key = cell.spec.cluster.cache_claim, workload.model, workload.random_weights, workload.dataset.source
@@ -36,7 +39,7 @@ def fetches(spec: Spec) -> list[Launch]:
 def fill(start: Callable[[Path], Job], launch: Launch) -> None:
     """Runs a fetch job to its end, again if it is evicted."""
     what = " and ".join(filter(None, [launch.workload.model, "the dataset"]))
-    log.info("Fetching %s into %s.", what, launch.spec.cluster.cache_claim)
+    log.info("Fetching %s into %s.", plain(what), launch.spec.cluster.cache_claim)
     with tempfile.TemporaryDirectory() as folder:
         for _ in range(_ATTEMPTS):
             job = start(Path(folder))
@@ -56,7 +59,7 @@ def _wait(job: Job) -> State:
     shown = None
     while (state := job.state()).phase != "ended":
         if state != shown:
-            log.info("fetch: %s %s", state.phase, state.message)
+            log.info("fetch: %s %s", state.phase, plain(state.message))
         shown = state
         time.sleep(0.05)
     return state

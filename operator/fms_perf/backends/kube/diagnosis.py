@@ -86,8 +86,8 @@ def unscheduled(pod: Object, events: list[Object], *, oversized: bool, autoscale
     """Tells a pod that waits its turn from one that no node could take even if it were empty."""
     message = (condition(pod, "PodScheduled", "False") or {}).get("message", "")
     reasons = re.split(r"\.? (?:no new claims|preemption:)", message)[0].rstrip(".,")
-    if re.search('persistentvolumeclaim ".*" not found', message):
-        return Obstacle("waiting", f"A volume is missing: {reasons}. Create the claim, or correct its name.", 2)
+    if missing := re.search('persistentvolumeclaim "[^"]*" not found', message):
+        return Obstacle("waiting", f"A volume is missing: {missing[0]}. Create the claim, or correct its name.", 2)
     # The scheduler says of each node whether removing other pods from it could help.
     hopeless = oversized or re.search(r"preemption: 0/(\d+) nodes are available: \1 Preemption is not helpful", message)
     growing = autoscaled or any(event.get("reason") in ("TriggeredScaleUp", "Nominated") for event in events)
@@ -96,7 +96,7 @@ def unscheduled(pod: Object, events: list[Object], *, oversized: bool, autoscale
     if message and hopeless and not growing and not _PASSING.search(message):
         advice = "Check gpus and podTemplate, or set cluster.autoscaled if nodes are added on demand."
         return Obstacle("waiting", f"No node could take this pod: {reasons}. {advice}", 10, "unschedulable")
-    return Obstacle("waiting", reasons or "for the scheduler")
+    return Obstacle("waiting" if reasons else "starting", reasons)
 
 
 def unstarted(pod: Object, container: str, events: list[Object]) -> Obstacle:
@@ -127,4 +127,4 @@ def unstarted(pod: Object, container: str, events: list[Object]) -> Obstacle:
     if latest.get("reason") == "FailedMount" and re.search('(secret|configmap) ".*" not found', latest["message"]):
         return Obstacle("starting", f"A volume is missing: {latest['message']}. Check podTemplate.", 10)
     shown = latest.get("type") == "Warning" or latest.get("reason") == "Pulling"
-    return Obstacle("starting", f"on {node}" + (f": {latest['message']}" if shown else ""))
+    return Obstacle("starting", f"{node}: {latest['message']}" if shown else "")

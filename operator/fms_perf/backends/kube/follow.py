@@ -6,7 +6,7 @@ import threading
 import time
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import urllib3
 
@@ -17,7 +17,7 @@ from fms_perf.errors import RunError
 from fms_perf.logs.probe import MARK
 
 _STAMP = re.compile(rb"\d{4}-\d\d-\d\dT[\d:.]+(Z|[-+]\d\d:\d\d)")
-_EXIT = re.compile(re.escape(MARK.encode()) + rb'(\{"kind": ?"exit".*)')
+_MARK = MARK.encode()
 _SILENCE = 50
 """Seconds after which a quiet stream is opened afresh, in case it has died or stalled at a rotation."""
 _GIVE_UP = 30
@@ -68,9 +68,9 @@ class Follower:
         """Why the file may lack a part of the log."""
         self.error: Exception | None = None
         self._pod, self._container, self._path = pod, container, path
+        self._records = 0
         self._stream = Stream(cluster)
-        self._thread = threading.Thread(target=self._run, name=f"log-{pod}", daemon=True)
-        self._thread.start()
+        threading.Thread(target=self._run, name=f"log-{pod}", daemon=True).start()
 
     def stop(self) -> None:
         self._stream.stop()
@@ -118,23 +118,29 @@ class Follower:
             self._write(file, [self._stream.rest], was_away)
 
     def _write(self, file: BinaryIO, lines: list[bytes], was_away: bool) -> None:
-        code = None
+        code, whole = None, True
         for line in lines:
             stamp, _, text = line.partition(b" ")
             if not _STAMP.fullmatch(stamp):  # the kubelet reports its own trouble in the stream
                 raise ApiError(500, line.decode(errors="replace")[:200])
             if self.position.is_new(stamp):
                 file.write(text + b"\n")
-                if found := _EXIT.search(text):
-                    code = _exit_code(found[1])
+                if record := _record(text):
+                    whole &= self._in_sequence(record)
+                    code = record.get("code") if record.get("kind") == "exit" else code
         file.flush()
-        if self.position.missed and was_away:
-            self.lost = f"The log of the pod {self._pod} was rotated while it could not be followed."
-        self.exit_code = code
+        if not whole or (self.position.missed and was_away):
+            self.lost = f"A part of the log of the pod {self._pod} was rotated away before it could be read."
+        self.exit_code = code  # last, for those who read without a lock
+
+    def _in_sequence(self, record: dict[str, Any]) -> bool:
+        """Even a stream that never breaks can miss the last lines of a rotated file."""
+        self._records += 1
+        return bool(record.get("n", self._records) <= self._records)
 
 
-def _exit_code(record: bytes) -> int | None:
+def _record(line: bytes) -> dict[str, Any] | None:
     try:
-        return int(json.loads(record)["code"])
-    except (ValueError, KeyError, TypeError):  # cut into by other output: the pod's status will tell
+        return dict(json.loads(line.partition(_MARK)[2])) if _MARK in line else None
+    except (ValueError, TypeError):
         return None

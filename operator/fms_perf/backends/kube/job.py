@@ -9,7 +9,7 @@ from fms_perf.backends.base import State
 from fms_perf.backends.kube import diagnosis, kinds, resources
 from fms_perf.backends.kube.diagnosis import Obstacle, container_state
 from fms_perf.backends.kube.follow import Follower, epoch
-from fms_perf.backends.kube.resources import Object, Resource, condition, label
+from fms_perf.backends.kube.resources import Object, condition, label
 from fms_perf.backends.kube.tracker import Tracker
 from fms_perf.errors import RunError
 from fms_perf.trial import Outcome, Placement
@@ -30,7 +30,6 @@ class Shape:
     nodes: int
     gpus: int
     """Over all nodes."""
-    children: tuple[Resource, ...] = ()
     pinned: bool = False
     oversized: bool = False
     """No node has as much of some resource as a pod needs."""
@@ -43,7 +42,7 @@ class KubeJob:
     def __init__(self, tracker: Tracker, job: Object, shape: Shape, folder: Path) -> None:
         self.name: str = job["metadata"]["name"]
         self.logs = [folder / f"{self.name}.{node}.log" for node in range(shape.nodes)]
-        self.removed = False
+        self.removed = self.held = False
         self._tracker, self._job, self._shape = tracker, job, shape
         self._container = shape.kind.container
         self._created = epoch(job["metadata"]["creationTimestamp"])
@@ -55,7 +54,8 @@ class KubeJob:
         self._exits: dict[int, int] = {}
         """Exit codes of the pods that ended by themselves, in the order in which they did."""
         self._interruption: str | None = None
-        self._since: dict[object, float] = {}
+        self._since: dict[str, tuple[float, object]] = {}
+        self._freeing = tracker.freeing()
         self._ended: State | None = None
         self._finished: float | None = None
         for path in self.logs:
@@ -120,9 +120,12 @@ class KubeJob:
         if not self._tracker.current():
             self._since.clear()
         followers = self._followers.values()
-        for follower in followers:
+        for rank, follower in self._followers.items():
             if follower.error:
                 raise follower.error
+            # With a hole in its log a good trial could look like a failed one. After a crash nothing more is needed.
+            if follower.lost and not (self._leaving(rank) and any(self._exits.values())):
+                return State("ended", self._interruption or follower.lost, "evicted")
         if [follower.exit_code for follower in followers] == [0] * self._shape.nodes:
             return self._conclude(0)
         for pod in self._pods.values():
@@ -133,9 +136,9 @@ class KubeJob:
         if ended := self._ending():
             return ended
         if len(followers) == self._shape.nodes:
-            return State("running", "on " + ", ".join(dict.fromkeys(self.placement().nodes)))
+            return State("running")
         obstacle = self._obstacle()
-        if not self._lasted((obstacle.phase, obstacle.patience, obstacle.outcome), obstacle.patience, alone=True):
+        if not self._lasted("obstacle", obstacle.patience, (obstacle.phase, obstacle.patience, obstacle.outcome)):
             return State(obstacle.phase, obstacle.message)
         if not obstacle.outcome:
             raise RunError(obstacle.message)
@@ -163,8 +166,8 @@ class KubeJob:
         for pod in self._pods.values():
             if code and (container_state(pod, self._container, "terminated") or {}).get("reason") == "OOMKilled":
                 return State("ended", f"The pod {pod['metadata']['name']} was OOMKilled.", "host-oom", code)
-        if lost := next((follower.lost for follower in self._followers.values() if follower.lost), None):
-            return State("ended", lost, "evicted")
+        if not code and not self._gone and any(follower.exit_code is None for follower in self._followers.values()):
+            return State("ended", f"The end of the log of {self.name} could not be read.", "evicted")
         return State("ended", exit_code=code)
 
     def _obstacle(self) -> Obstacle:
@@ -183,6 +186,7 @@ class KubeJob:
     def _missing_pods(self) -> Obstacle:
         kind = self._shape.kind
         if kind.suspended(self._job):
+            self._since.clear()
             queue = label(self._job, resources.QUEUE)
             return Obstacle("waiting", f"in the queue {queue}" if queue else "the job is suspended")
         if ending := kinds.ending(self._job):
@@ -192,29 +196,25 @@ class KubeJob:
         events = [
             event for name in (self.name, f"{self.name}-node-0") for event in self._tracker.events(name, self._job)
         ]
-        if refusal := diagnosis.refusal(events, freeing=self._created_while_freeing()):
+        if refusal := diagnosis.refusal(events, freeing=self._freeing):
             return refusal
         if self._lasted("no pods", _NO_CONTROLLER):
             advice = "Check that its controller runs, or use --backend job."
             return Obstacle(
                 "waiting", f"Nothing has made the pods of the {kind.resource.kind} {self.name}. {advice}", 0
             )
-        return Obstacle("waiting", "for the job's controller")
-
-    def _created_while_freeing(self) -> bool:
-        if self._tracker.freeing():
-            self._since["freeing"] = 0
-        return "freeing" in self._since
+        return Obstacle("starting", "")
 
     def _events(self, pod: Object) -> list[Object]:
         events = self._tracker.events(pod["metadata"]["name"], pod)
         return [event for event in events if event["involvedObject"].get("uid") == pod["metadata"]["uid"]]
 
-    def _lasted(self, what: object, seconds: float, *, alone: bool = False) -> bool:
-        """Whether this has been so for that long. One thing that is `alone` ends the one before."""
-        if alone and what not in self._since:
-            self._since = {key: since for key, since in self._since.items() if isinstance(key, str)}
-        return time.monotonic() - self._since.setdefault(what, time.monotonic()) >= seconds
+    def _lasted(self, matter: str, seconds: float, detail: object = None) -> bool:
+        """Whether this matter has stood for that long with the same detail."""
+        now = time.monotonic()
+        if matter not in self._since or self._since[matter][1] != detail:
+            self._since[matter] = now, detail
+        return now - self._since[matter][0] >= seconds
 
     def placement(self) -> Placement:
         with self._tracker.lock:
@@ -264,6 +264,7 @@ class KubeJob:
         self.stop_following()
         cluster = self._tracker.cluster
         if self._shape.holds and self._ended and self._ended.exit_code and not self._ended.outcome:
+            self.held = True
             log.warning(
                 "Holding the failed trial and its GPUs: `oc rsh -n %s %s`. `fms-perf clean` frees them.",
                 cluster.namespace,
@@ -275,6 +276,6 @@ class KubeJob:
             # out their GPUs while the processes still hold the memory.
             for pod in self.placement().pods:
                 cluster.delete(resources.PODS, pod)
-            for child in self._shape.children:
+            for child in self._shape.kind.children(self._shape.nodes):
                 cluster.delete(child, self.name)
         self.removed = True

@@ -20,6 +20,11 @@ class Kind:
     def resource(self) -> resources.Resource:
         return resources.JOB_RESOURCES[self.backend]
 
+    def children(self, nodes: int) -> list[resources.Resource]:
+        """What we create beside a job, under its name."""
+        own = {"trainjob": [resources.TRAINING_RUNTIMES], "job": [resources.SERVICES] * (nodes > 1)}
+        return [resources.CONFIG_MAPS, *own.get(self.backend, [])]
+
 
 def _replica(pod: Object) -> int:
     worker = label(pod, "training.kubeflow.org/replica-type").lower() == "worker"

@@ -1,0 +1,130 @@
+"""Finds the jobs that were applied by hand, and reads them as trials."""
+
+import hashlib
+import logging
+import re
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from fms_perf import logs
+from fms_perf.backends.kube import resources
+from fms_perf.backends.kube.by_hand import TICKET, Ticket
+from fms_perf.backends.kube.client import Cluster
+from fms_perf.backends.kube.job import KubeJob, Shape
+from fms_perf.backends.kube.kinds import KINDS, Kind
+from fms_perf.backends.kube.manifests import label_value
+from fms_perf.backends.kube.resources import Object
+from fms_perf.backends.kube.tracker import Tracker
+from fms_perf.report.text import plain
+from fms_perf.spec import files
+from fms_perf.spec.benchmark import Benchmark
+from fms_perf.trial import Trial
+
+log = logging.getLogger(__name__)
+
+_BY_HAND = f"{resources.OURS},{resources.JOB},!{resources.RUN}"
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Jobs that differ only in their variant and their place in one Benchmark."""
+
+    benchmark: Benchmark
+    jobs: list[tuple[Object, Ticket]]
+
+    @property
+    def run_id(self) -> str:
+        """Collecting the same jobs again gives the same run."""
+        jobs = [job["metadata"] for job, _ in self.jobs]
+        latest = re.sub("[-:Z]", "", max(job["creationTimestamp"] for job in jobs)).replace("T", "-")
+        digest = hashlib.sha256(" ".join(sorted(job["uid"] for job in jobs)).encode()).hexdigest()
+        return f"{latest}-000000-{digest[:8]}"
+
+
+def find(cluster: Cluster, name: str | None) -> list[Batch]:
+    """Oldest first. Of variants that were rendered one at a time, the one applied first is the baseline."""
+    selector = _BY_HAND + (f",{resources.BENCHMARK}={label_value(name)}" if name else "")
+    configs = [config for config in cluster.list(resources.CONFIG_MAPS, selector) if TICKET in config.get("data", {})]
+    configs.sort(
+        key=lambda config: (config["metadata"]["creationTimestamp"], int(config["metadata"]["resourceVersion"]))
+    )
+    jobs: dict[str, dict[str, Object]] = {}
+    settings: dict[str, list[tuple[Object, Ticket]]] = defaultdict(list)
+    for config in configs:
+        try:
+            ticket = Ticket.model_validate_json(config["data"][TICKET])
+        except ValidationError:
+            log.warning("Skipping %s: its %s is damaged.", config["metadata"]["name"], TICKET)
+            continue
+        if ticket.backend not in jobs:
+            listed = cluster.list(KINDS[ticket.backend].resource, selector)
+            jobs[ticket.backend] = {job["metadata"]["name"]: job for job in listed}
+        if job := jobs[ticket.backend].get(config["metadata"]["name"]):
+            settings[ticket.setting].append((job, ticket))
+    return [_batch(found) for found in settings.values()]
+
+
+def _batch(jobs: list[tuple[Object, Ticket]]) -> Batch:
+    latest = {ticket.slot.variant: ticket.variant for _, ticket in jobs}
+    current = []
+    for job, ticket in jobs:
+        if ticket.variant[1] == latest[ticket.slot.variant][1]:
+            current.append((job, ticket))
+        else:
+            log.warning("Skipping %s: %r has been applied anew, changed.", job["metadata"]["name"], ticket.slot.variant)
+    variants = [variant for _, variant in sorted(latest.values(), key=lambda entry: entry[0])]
+    document = jobs[0][1].benchmark
+    return Batch(files.validate(document | {"spec": document["spec"] | {"variants": variants}}), current)
+
+
+def read(cluster: Cluster, batch: Batch, folder: Path) -> list[Trial]:
+    """Waits for the jobs to end, and writes their logs into the folder."""
+    kind, options = _kind(batch), batch.benchmark.spec.cluster
+    with closing(Tracker(cluster, _BY_HAND, [kind.resource])) as tracker:
+        jobs = [
+            KubeJob(
+                tracker,
+                job,
+                Shape(kind, ticket.nodes, ticket.gpus, autoscaled=options.autoscaled, holds=options.hold),
+                folder,
+            )
+            for job, ticket in batch.jobs
+        ]
+        _wait(jobs)
+    trials = []
+    for job, (_, ticket) in zip(jobs, batch.jobs, strict=True):
+        state = job.state()
+        measured = logs.read(job.logs, exit_code=state.exit_code, outcome=state.outcome, message=state.message)
+        place = {"name": job.name, "slot": ticket.slot, "step_limit": ticket.steps, "placement": job.placement()}
+        trials.append(Trial(**dict(measured), **place, image=ticket.image))
+    return trials
+
+
+def _kind(batch: Batch) -> Kind:
+    return KINDS[batch.benchmark.spec.backend_name]
+
+
+def _wait(jobs: Sequence[KubeJob]) -> None:
+    shown = {}
+    while True:
+        time.sleep(0.25)  # first, since a job that is over counts as running until its log has been read
+        states = {job.name: state for job in jobs if (state := job.state()).phase != "ended"}
+        if not states:
+            return
+        for name, state in states.items():
+            if shown.get(name) != state:
+                log.info("%s: %s %s", name, state.phase, plain(state.message))
+        shown = states
+
+
+def delete(cluster: Cluster, batch: Batch) -> None:
+    """Nothing owns what was applied by hand, so each object goes by name."""
+    for job, ticket in batch.jobs:
+        for resource in _kind(batch).resource, *_kind(batch).children(ticket.nodes):
+            cluster.delete(resource, job["metadata"]["name"])

@@ -1,0 +1,171 @@
+"""The backend on a real cluster, under the restricted profile."""
+
+import time
+
+import pytest
+
+from fms_perf.errors import RunError
+from tests.cluster.kube_trials import MEETING, Trials, leftovers, measurement, printed, reach, rules, script
+from tests.lab.cluster import wait_until
+
+SLEEP = script("import time; print('asleep'); time.sleep(600)")
+
+
+@pytest.fixture
+def trials(namespace, python_image):
+    with Trials(namespace, python_image) as trials:
+        yield trials
+
+
+@pytest.mark.parametrize("backend", ["pytorchjob", "job"])
+def test_two_pods_meet_with_only_the_stated_permissions(namespace, python_image, backend):
+    with Trials(namespace, python_image, namespace.account("runner", rules(backend))) as trials:
+        trials.backend.prepare(trials.launch(backend=backend).spec)
+        job = trials.start(backend=backend, workload={"nodes": 2, "command": MEETING})
+        measured, placement = measurement(job), job.placement()
+        job.remove()
+    assert (measured.outcome, [len(rank.seconds) for rank in measured.ranks]) == ("ok", [10, 10])
+    assert (placement.gpus, len(set(placement.pods)), len(placement.nodes)) == (2, 2, 2)
+    assert placement.image.startswith(python_image.rpartition(":")[0] + "@sha256:")
+    assert (
+        placement.created <= placement.scheduled + 1 and placement.scheduled <= placement.started < placement.finished
+    )
+    wait_until(lambda: not leftovers(namespace))
+
+
+def test_the_pod_is_fit_to_train_in_and_text_stays_text(trials, namespace):
+    code = """
+import getpass, os, pathlib, sys
+for name in "HOME", "HF_HOME", "TRITON_CACHE_DIR":
+    pathlib.Path(os.environ[name], "x").mkdir(parents=True)
+shm = os.statvfs("/dev/shm")
+print("pod", getpass.getuser(), shm.f_blocks * shm.f_frsize > 2**26, os.path.exists("/var/run/secrets/kubernetes.io"))
+print("text", os.environ["A"], "$(HOME) $$", os.environ["HF_TOKEN"] == "hf_secret")
+sys.exit(7)
+"""
+    namespace.kubectl("create", "secret", "generic", "hub", "--from-literal=token=hf_secret")
+    job = trials.start(workload=script(code, env={"A": "$(NODE_NAME)"}), cluster={"hubTokenSecret": "hub"})
+    state = reach(job, "ended")
+    assert (state.outcome, state.exit_code) == (None, 7)
+    assert "pod fms-perf True False\ntext $(NODE_NAME) $(HOME) $$ True\n" in job.logs[0].read_text()
+
+
+def test_a_later_process_adopts_the_job_and_deleting_the_owner_leaves_nothing(namespace, python_image):
+    namespace.kubectl("create", "configmap", "owner")
+    uid = namespace.get("configmap", "owner")["metadata"]["uid"]
+    owner = {"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": uid}
+    pods = []
+    for _ in range(2):
+        with Trials(namespace, python_image, owner=owner) as trials:
+            job = trials.start(backend="job", workload=SLEEP)
+            printed(job, "asleep\n")
+            pods.append(job.placement().pods)
+    assert pods[0] == pods[1]
+    assert job.logs[0].read_text().count("asleep\n") == 1
+    namespace.kubectl("delete", "configmap", "owner")
+    wait_until(lambda: not leftovers(namespace))
+
+
+def test_somebody_elses_object_of_the_same_name_is_left_alone(trials, namespace):
+    namespace.kubectl("create", "configmap", "trial")
+    with pytest.raises(RunError, match="not this run's"):
+        trials.start()
+    assert "labels" not in namespace.get("configmap", "trial")["metadata"]
+
+
+def test_waiting_for_a_gpu_or_a_lane_is_shown_and_ends_when_the_other_job_is_removed(trials, lab):
+    parallel = {"decision": {"parallel": 2}}
+    first = trials.start("first", workload=SLEEP, **parallel)
+    reach(first, "running")
+    big = trials.start("big", workload=script("", gpus=8), launch={"nodes": (lab.node,)}, **parallel)
+    lane = trials.start("lane", launch={"lane": 1}, **parallel)
+    reach(big, "waiting", "Insufficient nvidia.com/gpu")
+    reach(lane, "waiting", "anti-affinity")
+    assert "No node could" not in big.state().message + lane.state().message
+    first.remove()
+    assert reach(big, "ended").exit_code == 0
+    assert measurement(lane).outcome == "ok"
+
+
+def test_what_can_never_start_is_reported_with_its_cause(namespace, python_image):
+    def template(**fields):
+        return {"podTemplate": fields}
+
+    with Trials(namespace, python_image, namespace.account("runner", rules("pytorchjob"))) as trials:
+        ending = {
+            ("image-not-pulled", "cannot pull"): trials.start("tag", image=python_image + "-missing"),
+            ("unschedulable", "Insufficient nvidia.com/gpu"): trials.start("huge", workload={"gpus": 64}),
+            ("unschedulable", "affinity/selector"): trials.start("nowhere", **template(nodeSelector={"no": "such"})),
+        }
+        volume = {"name": "models", "persistentVolumeClaim": {"claimName": "absent"}}
+        fatal = {
+            'secret "absent" not found': trials.start("secret", cluster={"hubTokenSecret": "absent"}),
+            '"absent" not found. Create the claim': trials.start("claim", **template(volumes=[volume])),
+            "violates PodSecurity": trials.start("host", **template(hostIPC=True)),
+        }
+        wait_until(lambda: [job.state().phase for job in ending.values()] == ["ended"] * len(ending))
+        for (outcome, cause), job in ending.items():
+            assert (job.state().outcome, cause in job.state().message) == (outcome, True), job.state()
+        for cause, job in fatal.items():
+            with pytest.raises(RunError, match=cause):
+                reach(job, "ended")
+        with pytest.raises(RunError, match=r"unknown field .*nodeSelectr"):
+            trials.start("typo", **template(nodeSelectr={}))
+        assert "ConfigMap/typo" not in leftovers(namespace)
+
+
+def test_a_missing_permission_is_named(namespace, python_image):
+    allowed = [rule for rule in rules("job") if rule["resources"] != ["pods/log"]]
+    with (
+        Trials(namespace, python_image, namespace.account("runner", allowed)) as trials,
+        pytest.raises(RunError, match='cannot get resource "pods/log"'),
+    ):
+        reach(trials.start(backend="job"), "ended")
+
+
+def test_a_quota_stops_what_exceeds_it_but_not_one_trial_after_another(namespace, python_image):
+    namespace.kubectl("create", "quota", "gpus", "--hard=requests.nvidia.com/gpu=1")
+    wait_until(lambda: namespace.get("quota", "gpus")["status"].get("used"))
+    with Trials(namespace, python_image) as trials:
+        with pytest.raises(RunError, match=r"they need 2 requests.nvidia.com/gpu, and the quota gpus allows 1"):
+            trials.backend.check_fit((trials.launch(launch={"gate": 1}),) * 2)
+        with pytest.raises(RunError, match="quota is used up"):
+            reach(trials.start("two", workload={"gpus": 2}), "ended")
+        first = trials.start("first", workload=SLEEP)
+        reach(first, "running")
+        first.remove()
+        assert measurement(trials.start("second")).outcome == "ok"
+
+
+def test_a_deleted_pod_or_job_is_evicted_and_a_held_one_stays(trials, namespace):
+    jobs = [trials.start(name, workload=SLEEP, cluster={"hold": True}) for name in ("pod", "job")]
+    held = trials.start("held", workload=script("raise SystemExit(3)"), cluster={"hold": True})
+    for job in jobs:
+        reach(job, "running")
+    namespace.kubectl("delete", "pod/pod-master-0", "pytorchjob/job", "--wait=false")
+    assert [measurement(job).outcome for job in jobs] == ["evicted", "evicted"]
+    assert reach(held, "ended").exit_code == 3
+    for job in *jobs, held:
+        job.remove()
+    assert namespace.kubectl("exec", "held-master-0", "--", "ls", "/fms-perf/entrypoint").stdout
+    assert [name for name in leftovers(namespace) if name.startswith("PyTorchJob")] == ["PyTorchJob/held"]
+
+
+def test_queue_time_is_not_run_time_and_preemption_is_eviction(trials, namespace, lab):
+    """The test plays Kueue's part, which is to clear and set `suspend`."""
+
+    def suspend(value):
+        patch = f'{{"spec": {{"runPolicy": {{"suspend": {value}}}}}}}'
+        namespace.kubectl("patch", "pytorchjob/trial", "--type=merge", "-p", patch)
+
+    with pytest.raises(RunError, match="no Kueue"):
+        trials.backend.prepare(trials.launch(cluster={"queue": "team"}).spec)
+    job = trials.start(workload=SLEEP, cluster={"queue": "team"})
+    reach(job, "waiting", "in the queue team")
+    time.sleep(1)
+    admitted = time.time()
+    suspend("false")
+    printed(job, "asleep")
+    assert job.placement().created < admitted < job.placement().started
+    suspend("true")
+    assert measurement(job).outcome == "evicted"

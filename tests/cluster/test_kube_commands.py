@@ -1,0 +1,142 @@
+"""The commands as a user runs them, with the stand-in trainer."""
+
+import json
+import shlex
+import signal
+
+import pytest
+
+from fms_perf import store
+from tests.cluster.kube_trials import MEETING, leftovers
+from tests.lab.cluster import wait_until
+from tests.lab.images import Images
+
+STANDIN = "--command", shlex.join(Images.standin_command), "--repository", "localhost:5000/standin"
+SHORT = "--set", "decision.steps=15", "--set", "decision.profile=never"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _tags(lab, images):
+    for tag, env in {"fast": {}, "slow": {"STEP": 0.1}, "multi": {"MULTI_STEP": 0.08}, "busy": {"BUSY": 1}}.items():
+        images.python(f"standin:{tag}", env={f"STANDIN_{key}": value for key, value in ({"STEP": 0.02} | env).items()})
+
+
+def stored(namespace):
+    (run,) = store.runs(namespace.results)
+    return run.trials()
+
+
+def result(done, code):
+    assert done.returncode == code, done.stderr + done.stdout
+    return json.loads(done.stdout)
+
+
+def test_render_apply_and_collect(namespace):
+    for tag in "fast", "slow":
+        rendered = namespace.fms_perf("render", tag, *STANDIN, *SHORT, "--runs", "3", env={"KUBECONFIG": "/nowhere"})
+        namespace.oc("apply", "-f", "-", input=rendered.stdout)
+    first = result(namespace.fms_perf("collect", "-o", "json"), 1)
+    (comparison,) = first["comparisons"]
+    assert (comparison["baseline"], comparison["candidate"], comparison["paired"]) == ("fast", "slow", False)
+    assert comparison["metrics"]["step_time"]["change"] > 1
+    trials = stored(namespace)
+    assert [(trial.outcome, trial.probed, trial.steps) for trial in trials] == [("ok", True, 15)] * 6
+    assert all("@sha256:" in trial.placement.image and trial.device_seconds > 0 for trial in trials)
+
+    again = result(namespace.fms_perf("collect", "--delete", "-o", "json"), 1)
+    assert (again["run"], stored(namespace)) == (first["run"], trials)
+    wait_until(lambda: not leftovers(namespace))
+    assert "no rendered jobs" in namespace.fms_perf("collect").stderr
+
+
+def test_collect_keeps_every_pod_of_one_job(namespace):
+    flags = "--command", shlex.join(MEETING), "--nodes", "2", "--set", "args.steps=12"
+    rendered = namespace.fms_perf("render", "localhost:5000/standin:fast", *flags)
+    namespace.oc("apply", "-f", "-", input=rendered.stdout)
+    namespace.oc("wait", "pytorchjobs", "--all", "--for=condition=Succeeded", "--timeout=120s")
+    (cell,) = result(namespace.fms_perf("collect", "-o", "json"), 0)["cells"]
+    assert (cell["status"], [len(rank.seconds) for rank in stored(namespace)[0].ranks]) == ("ran", [12, 12])
+
+
+def one_message(done, code, *words):
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (code, "", 1), done.stderr
+    assert all(word in done.stderr for word in words), done.stderr
+
+
+def test_a_bad_tag_no_kubeconfig_and_a_missing_crd_each_give_one_message(namespace, lab):
+    command = "compare-images", "fast", "slow", *STANDIN
+    one_message(namespace.fms_perf("compare-images", "fast", "slwo", *STANDIN), 2, "slwo")
+    one_message(namespace.fms_perf(*command, env={"KUBECONFIG": "/nowhere"}), 2, "no kubeconfig at /nowhere")
+    one_message(namespace.fms_perf(*command, "--context", "other"), 2, "other", "--context")
+    one_message(namespace.fms_perf(*command, "-n", "absent"), 3, '"absent" not found')
+    one_message(namespace.fms_perf(*command, "--backend", "trainjob"), 3, "no TrainJob", "pytorchjob and --backend job")
+    with lab.without_pytorchjobs():
+        one_message(namespace.fms_perf(*command), 3, "no PyTorchJob", "It offers --backend job.")
+    assert not leftovers(namespace)
+
+
+def test_interruptions_lose_no_trial_and_give_no_false_verdict(namespace, lab):
+    """One comparison of an image with itself suffers Ctrl-C, a deleted pod and a restart of the API server."""
+    command = "compare-images", "slow", "slow", *STANDIN, *SHORT, "--threshold", "60%", "--backend", "job", "-o", "json"
+    seen = set()
+
+    def next_training(finished=0):
+        """The name of a job that has made its first step and not its last."""
+
+        def find():
+            logs = sorted(namespace.results.glob("*/*/trials/*.log"))
+            done = len(list(namespace.results.glob("*/*/trials/*.json")))
+            for log in (log for log in logs if log not in seen and done >= finished):
+                if '"step"' in (text := log.read_text()) and '"step": 5' not in text:
+                    seen.add(log)
+                    return log.name.partition(".")[0]
+
+        return wait_until(find)
+
+    process = namespace.start_fms_perf(*command)
+    next_training(finished=1)
+    process.send_signal(signal.SIGINT)
+    assert process.wait() == 130
+    assert not namespace.get("jobs")
+    wait_until(lambda: not leftovers(namespace))
+    before = stored(namespace)
+
+    seen.clear()
+    for log in namespace.results.glob("*/*/trials/*.log"):
+        seen |= {log} if '"exit"' in log.read_text() else set()
+    process = namespace.start_fms_perf(*command)
+    wait_until(lambda: namespace.get("pods"))
+    deleted = next_training()
+    namespace.kubectl("delete", "pods", "-l", f"fms-perf.dev/job={deleted}", "--wait=false")
+    survivor = next_training()
+    lab.restart_api_server()
+    stdout, stderr = process.communicate()
+
+    assert (process.returncode, json.loads(stdout)["verdict"]) == (0, "unchanged"), stderr
+    trials = {trial.name: trial for trial in stored(namespace)}
+    assert "Resuming" in stderr and all(trials[trial.name] == trial for trial in before)
+    assert {name: trial.outcome for name, trial in trials.items() if trial.outcome != "ok"} == {deleted: "evicted"}
+    assert trials[survivor].steps == 15
+    wait_until(lambda: not leftovers(namespace))
+
+
+@pytest.mark.parametrize(("tag", "copies", "verdict"), [("busy", 8, "regression"), ("slow", 2, "unchanged")])
+def test_jobs_that_contend_interfere_and_sleeping_ones_do_not(namespace, tag, copies, verdict):
+    flags = "--concurrency", copies, "--threshold", "30%", "--set", "decision.steps=20", "-o", "json"
+    found = result(namespace.fms_perf("compare-images", tag, *STANDIN, *flags), int(verdict == "regression"))
+    (entry,) = found["interference"]
+    assert (entry["slowdown"]["verdict"], entry["jobs"]) == (verdict, copies)
+    assert entry["overlap"] > 0.8
+
+
+def test_more_jobs_than_gpus_are_refused_before_any_runs(namespace):
+    done = namespace.fms_perf("compare-images", "fast", *STANDIN, "--concurrency", "9")
+    assert (done.returncode, "the nodes have room for 8" in done.stderr, stored(namespace)) == (3, True, [])
+
+
+def test_a_regression_of_several_processes_is_placed_at_its_gpu_count(namespace):
+    flags = "--gpus", "1,2,4", "--threshold", "60%", "-o", "json"
+    found = result(namespace.fms_perf("compare-images", "fast", "multi", *STANDIN, *SHORT, *flags), 1)
+    speed = {entry["cell"]["gpus"]: entry["metrics"]["step_time"]["verdict"] for entry in found["comparisons"]}
+    assert speed == {1: "unchanged", 2: "regression", 4: "regression"}
+    assert any("2 GPUs" in finding["message"] for finding in found["findings"])

@@ -1,0 +1,99 @@
+"""Many jobs, much output, and a cache that they share."""
+
+import http.server
+import re
+import threading
+
+import pytest
+
+from fms_perf.errors import RunError
+from tests.cluster.kube_trials import Trials, leftovers, measurement, printed, reach, script
+from tests.lab.cluster import wait_until
+
+
+def test_64_jobs_at_once_with_whole_logs_and_three_watches(namespace, python_image, lab):
+    with lab.gpus(64), Trials(namespace, python_image) as trials:
+        launch = {"steps": 6, "gate": 2}
+        jobs = [trials.start(f"j{i}", launch=launch, workload={"args": {"step": 0.01, "steps": 6}}) for i in range(64)]
+        for job in jobs:
+            printed(job, '"waiting"')
+        assert {job.state().phase for job in jobs} == {"running"}
+        assert sum(thread.name.startswith("watch-") for thread in threading.enumerate()) == 3
+        for job in jobs:
+            job.release(0.0)
+        for job in jobs:
+            measured = measurement(job)
+            assert (measured.outcome, measured.steps) == ("ok", 6)
+        for job in jobs[::8]:
+            assert job.logs[0].read_text() == namespace.kubectl("logs", f"{job.name}-master-0").stdout
+        for job in jobs:
+            job.remove()
+    wait_until(lambda: not leftovers(namespace))
+
+
+def test_a_log_is_whole_across_rotation(namespace, python_image):
+    """The lab rotates at 1 MiB. Each burst is larger, and the next waits until the file has been replaced."""
+    code = """
+import os, time
+for burst in range(2):
+    for line in range(1500):
+        print(f"line {burst * 1500 + line} " + "x" * (40_000 if line == 7 else 1000))
+    while not os.path.exists(f"/fms-perf/work/{burst}"):
+        time.sleep(0.1)
+print("no newline", end="")
+"""
+    with Trials(namespace, python_image) as trials:
+        job = trials.start(workload=script(code))
+        for burst in range(2):
+            printed(job, f"line {burst * 1500 + 1499} ")
+            wait_until(lambda: not namespace.kubectl("logs", "trial-master-0").stdout, what="a rotation")
+            namespace.kubectl("exec", "trial-master-0", "--", "touch", f"/fms-perf/work/{burst}")
+        state = reach(job, "ended")
+    text = job.logs[0].read_text()
+    assert (state.outcome, state.exit_code, "\nno newline\n" in text) == (None, 0, True)
+    assert re.findall(r"^line (\d+) x+$", text, re.M) == [str(number) for number in range(3000)]
+
+
+def test_a_log_whose_beginning_was_rotated_away_is_not_blamed_on_the_variant(namespace, python_image):
+    code = """
+import os, time
+print("x" * 2_000_000)
+while not os.path.exists("/fms-perf/work/on"):
+    time.sleep(0.1)
+"""
+    with Trials(namespace, python_image) as trials:
+        printed(trials.start(workload=script(code)), "xxx")
+    wait_until(lambda: "start" not in namespace.kubectl("logs", "trial-master-0").stdout, what="a rotation")
+    with Trials(namespace, python_image) as trials:
+        job = trials.start(workload=script(code))
+        namespace.kubectl("exec", "trial-master-0", "--", "touch", "/fms-perf/work/on")
+        assert measurement(job).outcome == "evicted"
+
+
+def test_the_dataset_is_fetched_once_by_a_job_without_a_gpu(namespace, python_image, lab):
+    requests = []
+
+    class Server(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            requests.append(namespace.get("pods"))
+            self.send_response(200 if self.path == "/rows.jsonl" else 404)
+            self.end_headers()
+            self.wfile.write(b'{"output": "text"}\n')
+
+    folder = lab.volume(namespace, "cache")
+    with http.server.HTTPServer((lab.address, 0), Server) as server, Trials(namespace, python_image) as trials:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+
+        def spec(name):
+            dataset = {"source": f"http://{lab.address}:{server.server_port}/{name}"}
+            return trials.launch(workload={"dataset": dataset, "gpus": 8}, cluster={"cacheClaim": "cache"}).spec
+
+        trials.backend.prepare(spec("rows.jsonl"))
+        trials.backend.prepare(spec("rows.jsonl"))
+        ((pod,),) = requests
+        assert not pod["spec"]["containers"][0]["resources"].get("limits")
+        assert [path.read_text() for path in folder.glob("*/rows")] == ['{"output": "text"}\n']
+        with pytest.raises(RunError, match=r"Cannot fetch .*404"):
+            trials.backend.prepare(spec("absent.jsonl"))
+        server.shutdown()
+    wait_until(lambda: not leftovers(namespace))

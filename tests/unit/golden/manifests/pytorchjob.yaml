@@ -1,0 +1,112 @@
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: trial
+  labels:
+    app.kubernetes.io/managed-by: fms-perf
+    fms-perf.dev/benchmark: bench
+    fms-perf.dev/run: run-1
+    fms-perf.dev/job: trial
+data: {}
+---
+apiVersion: kubeflow.org/v1
+kind: PyTorchJob
+metadata:
+  name: trial
+  labels:
+    app.kubernetes.io/managed-by: fms-perf
+    fms-perf.dev/benchmark: bench
+    fms-perf.dev/run: run-1
+    fms-perf.dev/job: trial
+  annotations:
+    fms-perf.dev/variant: v1
+spec:
+  nprocPerNode: "1"
+  runPolicy:
+    cleanPodPolicy: Running
+  pytorchReplicaSpecs:
+    Master:
+      replicas: 1
+      restartPolicy: Never
+      template:
+        metadata:
+          annotations:
+            sidecar.istio.io/inject: 'false'
+            cluster-autoscaler.kubernetes.io/safe-to-evict: 'false'
+          labels:
+            app.kubernetes.io/managed-by: fms-perf
+            fms-perf.dev/benchmark: bench
+            fms-perf.dev/run: run-1
+            fms-perf.dev/job: trial
+        spec:
+          restartPolicy: Never
+          activeDeadlineSeconds: 23400
+          terminationGracePeriodSeconds: 2
+          automountServiceAccountToken: false
+          enableServiceLinks: false
+          securityContext:
+            runAsNonRoot: true
+            seccompProfile:
+              type: RuntimeDefault
+          tolerations:
+          - key: nvidia.com/gpu
+            operator: Exists
+            effect: NoSchedule
+          containers:
+          - name: pytorch
+            image: registry.example/tuning:v1
+            imagePullPolicy: Always
+            command:
+            - python
+            - /fms-perf/entrypoint/fmsperf_main.py
+            - /fms-perf/entrypoint/settings.json
+            env:
+            - name: DATASET_REPLICATION
+              value: "0.1"
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+            - name: FMS_PERF_WORK
+              value: /fms-perf/work
+            - name: HOME
+              value: /fms-perf/home
+            - name: USER
+              value: fms-perf
+            - name: XDG_CACHE_HOME
+              value: /fms-perf/home/.cache
+            - name: HF_HOME
+              value: /fms-perf/home/.cache/huggingface
+            - name: TRITON_CACHE_DIR
+              value: /fms-perf/home/.cache/triton
+            - name: TORCHINDUCTOR_CACHE_DIR
+              value: /fms-perf/home/.cache/inductor
+            resources:
+              limits:
+                nvidia.com/gpu: 1
+            securityContext:
+              allowPrivilegeEscalation: false
+              capabilities:
+                drop:
+                - ALL
+            volumeMounts:
+            - name: fms-perf-entrypoint
+              mountPath: /fms-perf/entrypoint
+              readOnly: true
+            - name: fms-perf-work
+              mountPath: /fms-perf/work
+            - name: fms-perf-home
+              mountPath: /fms-perf/home
+            - name: shm
+              mountPath: /dev/shm
+          volumes:
+          - name: fms-perf-entrypoint
+            configMap:
+              name: trial
+          - name: fms-perf-work
+            emptyDir: {}
+          - name: fms-perf-home
+            emptyDir: {}
+          - name: shm
+            emptyDir:
+              medium: Memory
