@@ -15,8 +15,8 @@ from fms_perf.judge.changes import Verdict
 MIN_PAIRS = 3
 # One-sided levels of the first look. Over all looks they give about 3% for each end of the interval, and under 1% for
 # a claim that there is a change.
-_INTERVAL_LEVEL = 0.0085
-_CLAIM_LEVEL = 0.0018
+_INTERVAL_LEVEL = 0.0105
+_CLAIM_LEVEL = 0.0014
 # A real change is reported once its estimate is this share of the threshold. Below 1, or a change of exactly the
 # threshold would be found only half of the time. At the last look, there is nothing more to wait for.
 _MATTERS, _MATTERS_AT_LAST_LOOK = 0.8, 0.5

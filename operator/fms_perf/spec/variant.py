@@ -10,6 +10,7 @@ from fms_perf.spec.fields import Arguments, Environment, Model, Text
 
 DEFAULT_REPOSITORY = "quay.io/modh/fms-hf-tuning"
 
+_PATHS = (".", "/", "~")
 _TAG = r"\w[\w.-]{0,127}"
 _IMAGE = re.compile(
     rf"([A-Za-z0-9][A-Za-z0-9.-]*(:\d+)?/)?[a-z0-9][a-z0-9._/-]*(:{_TAG})?(@sha256:[0-9a-f]{{64}})?", re.ASCII
@@ -66,8 +67,10 @@ def from_arguments(arguments: list[str]) -> list[dict[str, object]]:
 
 def _from_argument(text: str) -> dict[str, object]:
     base, _, packages = ("", "", text) if _PACKAGES.match(text) else text.partition("+")
+    if base.startswith(_PATHS) and "/" in packages and not _PACKAGES.match(packages):
+        base, packages = text, ""  # the plus is part of a folder's name
     # A comma followed by an operator continues a specifier, as in transformers>=4.40,<4.41.
     fields: dict[str, object] = {"packages": re.split(r",\s*(?=[A-Za-z0-9])(?![^\[]*\])", packages) if packages else []}
     if base or not packages:
-        fields["python" if base.startswith((".", "/", "~")) else "image"] = base
+        fields["python" if base.startswith(_PATHS) else "image"] = base
     return fields

@@ -1,0 +1,83 @@
+"""Trials made to order, and an engine in miniature that runs a plan on them."""
+
+import random
+
+from fms_perf.plan import for_spec
+from fms_perf.spec.files import validate
+from fms_perf.trial import Environment, Placement, Rank, Slot, Trial
+
+MIB = 2**20
+
+
+def make(
+    variant="a",
+    pair=0,
+    *,
+    step=0.1,
+    steps=25,
+    seconds=None,
+    tokens=100,
+    loss=2.0,
+    memory=500 * MIB,
+    startup=5.0,
+    planned=3250,
+    gpu_name=None,
+    began=1000.0,
+    lingers=0,
+    slot=None,
+    rank=None,
+    **fields,
+):
+    seconds = seconds or [step] * steps
+    count = len(seconds)
+    tokens = tokens if isinstance(tokens, list) else [tokens] * count
+    slot = slot or Slot(variant=variant, pair=pair)
+    ended = [began + startup + sum(seconds[: index + 1]) for index in range(count)]
+    first = {
+        "seconds": seconds,
+        "ended": ended,
+        "tokens": tokens,
+        "padded_tokens": tokens,
+        "loss": [loss] * count,
+        "host_memory": [memory] * count,
+        "peak_host_memory": memory,
+    }
+    return Trial(
+        **{
+            "name": f"{slot.variant}-{slot.cell}-{slot.stage}-{slot.pair}-{slot.job}",
+            "slot": slot,
+            "probed": True,
+            "steps": count,
+            "step_limit": count,
+            "planned_steps": planned,
+            "phases": {"imports": startup},
+            "ranks": [Rank(**first | (rank or {}))],
+            "environment": Environment(gpu=gpu_name),
+            "placement": Placement(
+                nodes=["node"], created=began, scheduled=began, started=began, finished=ended[-1] + lingers
+            ),
+        }
+        | fields
+    )
+
+
+def spec_of(*names, **fields):
+    return validate({"spec": {"variants": [{"name": name} for name in names], **fields}}).spec
+
+
+def play(spec, behave, *, noise=0.005, seed=0):
+    """Runs the spec's plan. `behave(launch)` gives the arguments of `make`. Returns the result, trials and launches."""
+    plan, trials, launches, luck = for_spec(spec), [], [], random.Random(seed)
+    while round_ := plan.next_round(trials):
+        assert len(trials) < 2000, "the plan does not end"
+        began = 1000.0 * len(trials)
+        for launch in round_:
+            fields = {"step": 0.1, "steps": launch.steps or 200, "step_limit": launch.steps} | behave(launch)
+            fields["step"] *= luck.lognormvariate(0, noise)
+            trials.append(make(**{"slot": launch.slot, "began": began, "lingers": 20 * bool(launch.gate)} | fields))
+            launches.append(launch)
+    return plan.result(trials), trials, launches
+
+
+def kinds(result):
+    return {finding.kind for part in (result, *result.comparisons) for finding in part.findings}
