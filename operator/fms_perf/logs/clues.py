@@ -80,6 +80,11 @@ class Excerpts:
                     early = len(self._head) < _EXCERPTS // 4
                     (self._head if early else self._middle).append((start + position, old[position:][:20_000]))
 
+    @property
+    def ending(self) -> str:
+        """The text around the last training record, and the end of the log."""
+        return "".join(part for _, part in {*self._last_trained, *(self._tail or self._head)})
+
     def clues(self) -> list[Clue]:
         text, start, end, clues = "", 0, 0, []
         for offset, part in sorted([*self._head, *self._middle, *self._tail, *self._last_trained]):

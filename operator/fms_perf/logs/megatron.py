@@ -12,6 +12,7 @@ _HEAD = re.compile(r"iteration +(\d+)/ *(\d+)")
 _TIME = re.compile(r"elapsed time per iteration \((m?s)\): *(\d+\.?\d*) *\|")
 _LOSS = re.compile(rf"\| (?:lm[ _-])?loss: *({NUMBER})")
 _GRADIENT = re.compile(rf"\| grad norm: *({NUMBER})")
+_BATCH = re.compile(r"global batch size: *(\d{1,12})")
 _NANS = re.compile(r"number of nan iterations: *[1-9]")
 _MEMORY = re.compile(r"\| max allocated: (\d+\.?\d*) \| reserved: [\d.]+ \| max reserved: (\d+\.?\d*)")
 
@@ -63,7 +64,9 @@ class Megatron:
             peak_gpu_memory=int(self._allocated * 2**20) or None,
             peak_gpu_reserved=int(self._reserved * 2**20) or None,
         )
-        return {"ranks": [rank], "planned_steps": _head(self.series.last[-1])[1]}
+        batch = _number(_BATCH, records[-1][1])
+        arguments = {"global_batch_size": int(batch)} if batch else {}
+        return {"ranks": [rank], "planned_steps": _head(self.series.last[-1])[1], "arguments": arguments}
 
 
 def _head(record: str) -> tuple[int, int]:

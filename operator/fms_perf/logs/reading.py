@@ -1,7 +1,7 @@
 """Puts what the readers found in the logs of one run together."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +10,10 @@ from fms_perf.logs import blocks, causes, diagnosis, trainer
 from fms_perf.logs.causes import Depth
 from fms_perf.logs.clues import Clue
 from fms_perf.logs.probe import Records
+from fms_perf.logs.records import MOST_STEPS
 from fms_perf.logs.scan import Scan
 from fms_perf.logs.secrets import redacted
-from fms_perf.trial import Measurement, Note, Outcome, Rank
+from fms_perf.trial import INTERRUPTED, Measurement, Note, Outcome, Rank
 
 _LONGEST_EVIDENCE = 400
 
@@ -29,11 +30,11 @@ def read(
     return _measurement(scans, probe, exit_code, outcome, message)
 
 
-def read_file(path: Path) -> list[Measurement]:
+def read_file(path: Path, name: str = "") -> list[Measurement]:
     """The runs in a log that a user names, in order; `-` is standard input. Most logs hold one."""
     probe = Records()
     scan = Scan(path, probe)
-    name = "Standard input" if path == blocks.STDIN else path
+    name = name or ("Standard input" if path == blocks.STDIN else str(path))
     if not scan.opening.strip():
         raise UsageError(f"{name} is empty. For a pod that restarted, try `kubectl logs --previous`.")
     known = probe.seen or scan.summaries or scan.format.series.last or scan.clues or scan.packages
@@ -55,12 +56,11 @@ def _measurement(
         found |= trained.format.fields() | {"steps": trained.format.series.count()}
     probed = probe.fields()
     found |= probed | {"metrics": found["metrics"] | probed.get("metrics", {})}
-    if trained and len(trained.summaries) > 1 and not probe.seen:
-        note = Note(kind="several-runs", message=f"The log holds the summaries of {len(trained.summaries)} runs.")
-        found["notes"] = [note]
+    if trained and not probe.seen:
+        found["notes"] = list(_notes(trained))
 
     exit_code = probe.exit_code or exit_code if exit_code is not None else probe.exit_code
-    if probe.finished:
+    if probe.finished and outcome not in INTERRUPTED:
         clue = None
     elif probe.failure:
         clue = diagnosis.told(*probe.failure)
@@ -71,6 +71,8 @@ def _measurement(
     if not clue and not probe.finished and not _ended(scans, bool(probed.get("probed")), exit_code):
         steps = found.get("steps", 0)
         clue = Clue(causes.CUT_OFF, f"The log ends after {steps:,} training records, before the end of training.", -1)
+    if trained and not probe.seen and not (clue and clue.cause.outcome != "incomplete"):
+        found |= _by_the_bar(trained, found, unfinished=bool(clue))
     if clue:
         evidence = redacted(" ".join(clue.line.split()))
         evidence = evidence if len(evidence) <= _LONGEST_EVIDENCE else evidence[: _LONGEST_EVIDENCE - 3] + "..."
@@ -82,6 +84,36 @@ def _summarised(values: dict[str, float]) -> dict[str, Any]:
     metrics = {name: value for name, value in values.items() if math.isfinite(value)}
     found: dict[str, Any] = {"metrics": metrics, "ranks": trainer.memory(metrics)}
     return found
+
+
+def _notes(scan: Scan) -> Iterator[Note]:
+    if len(scan.summaries) > 1:
+        message = f"The log holds the summaries of {len(scan.summaries):,} runs. Figures are those of the last."
+        yield Note(kind="several-runs", message=message)
+    if scan.trainer.resumed:
+        yield Note(kind="resumed", message="It resumed from a checkpoint, so its printed rates may count old steps.")
+
+
+def _by_the_bar(scan: Scan, found: dict[str, Any], *, unfinished: bool) -> dict[str, Any]:
+    """The pace of a Trainer that printed no summary, or whose summary counts steps that it did not make."""
+    bar, metrics = scan.bar, found["metrics"]
+    if not bar or scan.format is not scan.trainer:
+        return {}
+    runtime = metrics.get("train_runtime", bar.seconds)
+    claimed = runtime * metrics.get("train_steps_per_second", 0)
+    stopped = (
+        bar.step < 0.9 * bar.total
+        and math.isclose(claimed, bar.total, rel_tol=0.05)
+        and bar.seconds > runtime * 0.8 - 1
+    )
+    if not (unfinished or stopped):
+        return {}
+    rank = (found["ranks"] or [Rank()])[0].model_copy(
+        update={"seconds": [runtime / bar.step] * min(bar.step, MOST_STEPS)}
+    )
+    message = f"It stopped at step {bar.step:,} of {bar.total:,}, but its printed rates count them all."
+    notes = [*found.get("notes", ()), *[Note(kind="stopped-early", message=message)] * stopped]
+    return {"ranks": [rank], "planned_steps": bar.total, "notes": notes}
 
 
 def _untrained(scan: Scan | None, summary: dict[str, float], ranks: list[Rank]) -> Clue | None:

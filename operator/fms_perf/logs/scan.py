@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from fms_perf.logs import blocks, packages
+from fms_perf.logs import blocks, packages, progress
 from fms_perf.logs.clues import Excerpts
 from fms_perf.logs.instructlab import InstructLab
 from fms_perf.logs.megatron import Megatron
@@ -29,6 +29,7 @@ class Scan:
             self.opening = self.opening if self.opening.strip() else block[:50_000]
             self.size += len(block)
         self.clues = excerpts.clues()
+        self.bar = progress.furthest(excerpts.ending)
         self.summaries = self.trainer.runs()
 
     def _add(self, block: str) -> str:

@@ -40,6 +40,7 @@ class Trainer:
         self.planned: int | None = None
         self.began = -1
         """Where training was last announced."""
+        self.resumed = False
         self._done: int | None = None
         self._summaries: list[Summary] = []
 
@@ -75,6 +76,7 @@ class Trainer:
     def _add_banners(self, block: str, offset: int) -> None:
         if (began := block.find("***** Running training")) >= 0:
             self.began = offset + began
+            self.resumed = "Continuing training from" in block[began : began + 4000]
             if planned := _PLANNED.search(block, began):
                 self.planned = int((planned[1] or planned[2]).replace(",", "") or 0) or None
         position = -1

@@ -1,0 +1,77 @@
+"""Results as a benchmark table, which `compare` reads back."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from fms_perf.judge.result import Result
+from fms_perf.judge.rows import TableDiff
+from fms_perf.spec.matrix import shown
+
+_FORMULA = re.compile(r"[=@\t\r]|[-+](?![\d.]+(e[-+]?\d+)?%?$)")
+
+
+def write(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """CSV in which no text can act as a formula in a spreadsheet. None is an empty cell."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    for row in (header, *rows):
+        writer.writerow([f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row])
+    return text.getvalue()
+
+
+def of_records(records: Sequence[Mapping[str, object]]) -> str:
+    header = list(dict.fromkeys(name for record in records for name in record))
+    return write(header, ([record.get(name) for name in header] for record in records))
+
+
+def csv_text(result: Result) -> str:
+    return of_records(records(result) or [{"verdict": result.verdict, "error": result.error}])
+
+
+def records(result: Result) -> Sequence[Mapping[str, object]]:
+    """A row for each cell and variant that was measured; for two tables, a row for each of theirs."""
+    if result.ranking:
+        target = result.ranking.target
+        return [
+            {"variation": each.name, "outcome": each.outcome or ("ok" if each.runs else None), "runs": len(each.runs)}
+            | {target: each.value, "diff_percent": each.diff, **each.metrics}
+            for each in result.ranking.variations
+        ]
+    if result.cells:
+        return [cell.row() for cell in result.cells]
+    if result.table:
+        return list(_compared_rows(result.table))
+    return [*_variants(result), *_concurrent(result)]
+
+
+def _variants(result: Result) -> Iterable[dict[str, object]]:
+    found: dict[str, dict[str, object]] = {}
+    for each in result.comparisons:
+        for side, name in enumerate((each.baseline, each.candidate)):
+            key = {path: shown(value) for path, value in each.cell.items()} | {"variant": name}
+            figures = {metric: (it.baseline, it.candidate)[side] for metric, it in each.metrics.items()}
+            row: dict[str, object] = {**key, "outcome": each.outcomes[side], "runs": each.pairs, **figures}
+            if side:
+                speed = each.metrics.get("step_time") or each.metrics.get("run_time")
+                row |= {"change": speed and speed.change, "verdict": each.verdict}
+            if figures or repr(key) not in found:
+                found[repr(key)] = row
+    return found.values()
+
+
+def _concurrent(result: Result) -> Iterator[dict[str, object]]:
+    for each in result.interference:
+        key = {path: shown(value) for path, value in each.cell.items()} | {"variant": each.variant, "model": each.model}
+        for jobs, step_time in (1, each.slowdown.baseline), (each.jobs, each.slowdown.candidate):
+            yield {**key, "jobs": jobs, "runs": each.rounds, "step_time": step_time}
+
+
+def _compared_rows(diff: TableDiff) -> Iterator[dict[str, object]]:
+    for row in diff.rows:
+        record: dict[str, object] = {**row["key"], "status": row["status"], "reason": row["reason"]}
+        for name, metric in row["metrics"].items():
+            record[f"{name}_baseline"], record[f"{name}_candidate"] = metric["baseline"], metric["candidate"]
+            record[f"{name}_change"] = metric["change"]
+        yield record

@@ -1,0 +1,61 @@
+"""What `parse` found in each log."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from fms_perf import report
+from fms_perf.judge import figures, units
+from fms_perf.report import export
+from fms_perf.report.blocks import Block, Bullets, Table
+from fms_perf.trial import Measurement
+
+Parsed = Sequence[tuple[str, Measurement]]
+_IN_JSON = {"outcome", "evidence", "advice", "metrics", "steps", "planned_steps", "packages", "notes"}
+_FIGURES = ("step_time", "gpu_memory", "host_memory", "loss")
+
+
+def render(parsed: Parsed, output: str) -> str:
+    if output == "json":
+        return json.dumps([_entry(name, run) for name, run in parsed], indent=2) + "\n"
+    if output == "csv":
+        return export.of_records(
+            [
+                {"file": name, "outcome": run.outcome, "steps": run.steps, **(run.metrics or _figures(run))}
+                for name, run in parsed
+            ]
+        )
+    return report.draw(_blocks(parsed), output)
+
+
+def _entry(name: str, run: Measurement) -> dict[str, Any]:
+    return {"format": 1, "file": name, **run.model_dump(mode="json", include=_IN_JSON), "figures": _figures(run)}
+
+
+def _figures(run: Measurement) -> dict[str, float]:
+    found = figures.of(run)
+    return {name: found[name] for name in _FIGURES if name in found}
+
+
+def _blocks(parsed: Parsed) -> Iterator[Block]:
+    found = [figures.of(run) for _, run in parsed]
+    names = [name for name in ("run_time", *_FIGURES) if any(name in own for own in found)]
+    rows = [
+        [file, run.outcome, f"{run.steps:,}", *(units.figure(name, own.get(name)) for name in names)]
+        for (file, run), own in zip(parsed, found, strict=True)
+    ]
+    yield Table(["file", "outcome", "records", *map(units.label, names)], rows)
+    if remarks := [f"{file}: {remark}" for file, run in parsed for remark in _remarks(run)]:
+        yield Bullets(remarks)
+
+
+def _remarks(run: Measurement) -> Iterator[str]:
+    if run.evidence:
+        yield run.evidence
+    if run.advice:
+        yield run.advice
+    yield from (note.message for note in run.notes)
+    if run.packages:
+        main = [name for name in ("torch", "transformers", "accelerate", "trl", "peft") if name in run.packages]
+        among = f", with {', '.join(f'{name} {run.packages[name]}' for name in main)}" if main else ""
+        yield f"{units.count(len(run.packages), 'package')}{among}."

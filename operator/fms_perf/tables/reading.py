@@ -1,0 +1,167 @@
+"""Finds the header and the rows in a file, among titles, remarks and empty lines."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+from fms_perf.errors import UsageError
+from fms_perf.tables import columns
+from fms_perf.tables.table import Table, is_figure
+
+LARGEST = 256 * 2**20
+_DELIMITERS = ",;\t|"
+_HEADER_WITHIN = 200
+_RULE = re.compile(r"[\s|:+=-]*")
+_ASIDE = re.compile(r"(?i)#\D.*|(grand |sub)?(totals?|sum|average|avg|mean|median):?")
+_EMPHASIS = re.compile(r"(\*\*|\*|__|`)(.+)\1")
+_DEFUSED = ("'=", "'+", "'-", "'@")
+
+Row = tuple[int, list[str]]
+
+
+class NoHeader(UsageError):
+    """The file is not a table, or its header was left out."""
+
+
+def read(path: Path, name: str | None = None, like: Table | None = None) -> Table:
+    """`like` lends its header to rows that were pasted without one."""
+    name = name or str(path)
+    text = _text(path, name)
+    try:
+        delimiter, start, header = _find_header(text, name, like)
+        return _table(name, delimiter, header, _rows(text, delimiter, start))
+    except csv.Error as error:
+        raise UsageError(f"{name}:{error}. Check the quotation marks on that line.") from None
+
+
+def _text(path: Path, name: str) -> str:
+    try:
+        if path.stat().st_size > LARGEST:
+            raise NoHeader(f"{name} is larger than the {LARGEST >> 20} MiB that a table may have.")
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise UsageError(f"Cannot read {name}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise NoHeader(f"{name} is binary, not UTF-8 text. Save it as CSV UTF-8.")
+    if not text.strip():
+        raise NoHeader(f"{name} is empty.")
+    return text
+
+
+def _rows(text: str, delimiter: str, start: int) -> Iterator[Row]:
+    """The cells of each row from line `start` (counted from 0) on, with the number of its first line."""
+    lines = islice(io.StringIO(text), start, None)
+    if delimiter == "|":
+        for number, line in enumerate(lines, start + 1):
+            if not _RULE.fullmatch(line := line.lstrip("> ").strip()):
+                yield (
+                    number,
+                    [_plain(cell) for cell in re.split(r"(?<!\\)\|", line.removeprefix("|").removesuffix("|"))],
+                )
+        return
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    number = start + 1
+    try:
+        for cells in reader:
+            yield number, cells
+            number = start + reader.line_num + 1
+    except csv.Error as error:
+        raise csv.Error(f"{number}: {error}") from None
+
+
+def _plain(cell: str) -> str:
+    """A Markdown cell without its markup."""
+    cell = cell.strip()
+    while marked := _EMPHASIS.fullmatch(cell):
+        cell = marked[2].strip()
+    return re.sub(r"\\([^\w\s]|_)", r"\1", cell)
+
+
+def _find_header(text: str, name: str, like: Table | None) -> tuple[str, int, list[str]]:
+    """The delimiter, the number of lines before the rows, and the headings."""
+    opening = [line[:20_000] for line in text[:1_000_000].split("\n", _HEADER_WITHIN + 50)[: _HEADER_WITHIN + 50]]
+    split = [[_split(line, delimiter) for line in opening] for delimiter in _DELIMITERS]
+    found = []
+    for delimiter, rows in zip(_DELIMITERS, split, strict=True):
+        for index, cells in enumerate(rows[:_HEADER_WITHIN]):
+            if _is_header(cells, [row for row in rows[index + 1 : index + 50] if any(row)]):
+                named = {columns.canonical(cell) for cell in cells}
+                found.append((len(named), -index, delimiter, cells))
+    if found:
+        # A title or a line of groups above the header has fewer names. A second table, further down, is not preferred.
+        top = -max(place for _, place, _, _ in found)
+        _, place, delimiter, cells = max(each for each in found if -each[1] <= top + 3)
+        return delimiter, 1 - place, cells
+    for delimiter, rows in zip(_DELIMITERS, split, strict=True):
+        for index, cells in enumerate(rows):
+            if like and len(cells) == len(like.labels) and any(map(is_figure, cells)):
+                return delimiter, index, list(like.labels.values())
+    raise NoHeader(
+        f"{name} has no header row that names a measured column, such as train_tokens_per_second, train_runtime, "
+        "memory or loss. Cells are separated by commas, semicolons, tabs or vertical bars."
+    )
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    return [cell.strip() for _, cells in _rows(line, delimiter, 0) for cell in cells] if delimiter in line else []
+
+
+def _is_header(cells: list[str], below: list[list[str]]) -> bool:
+    if sum(map(bool, cells)) < 2 or any(len(cell) > 100 or re.search(r"[{=]|: ", cell) for cell in cells):
+        return False
+    measured = [index for index, cell in enumerate(cells) if columns.kind(columns.canonical(cell))]
+    if not measured or any(map(is_figure, cells)):
+        return False
+    # The Trainer's own names need no figure below them: every run in the table may have failed.
+    return any(columns.canonical(cells[index]).startswith("train_") for index in measured) or any(
+        index < len(row) and is_figure(row[index].strip()) for row in below for index in measured
+    )
+
+
+def _table(name: str, delimiter: str, header: list[str], rows: Iterator[Row]) -> Table:
+    names = [columns.canonical(label) or f"unnamed_{index + 1}" for index, label in enumerate(header)]
+    if twice := [label for index, label in enumerate(header) if names[index] in names[:index]]:
+        raise UsageError(f"{name} has two columns that mean {twice[0]!r}. Rename or remove one.")
+    width, kept, lines, passed_over = len(header), [], [], []
+    measured = [index for index, column in enumerate(names) if columns.kind(column)]
+    written = [column for column, label in zip(names, header, strict=True) if label]
+    for number, cells in rows:
+        ordinary = len(cells) == width and cells[measured[0]][:1].isdigit() and not _ASIDE.fullmatch(cells[0])
+        if not ordinary:
+            cells = [cell.strip() for cell in cells]
+            if not any(cells) or cells[0].startswith("```"):
+                continue
+            if cells[measured[0] :][:1] != [""] and [columns.canonical(cell) for cell in cells if cell] == written:
+                continue  # the header again, in tables that were joined end to end
+            if _ASIDE.fullmatch(cells[0]) or (
+                len(cells) < width and " " in cells[0] and not any(map(is_figure, cells))
+            ):
+                passed_over.append(number)
+                continue
+            cells = _fitted(cells, width, delimiter, f"{name}:{number}")
+        kept.append(cells)
+        lines.append(number)
+    if not kept:
+        raise UsageError(f"{name} has a header but no rows.")
+    by_column = {column: _cleaned(cells) for column, cells in zip(names, zip(*kept, strict=True), strict=True)}
+    labels = {column: label or column for column, label in zip(names, header, strict=True)}
+    return Table(name, labels, by_column, lines, delimiter, passed_over)
+
+
+def _fitted(cells: list[str], width: int, delimiter: str, where: str) -> list[str]:
+    # Editors strip tabs from the end of a line, and Markdown needs no empty cells there.
+    if any(cells[width:]) or (len(cells) < width and delimiter in ",;"):
+        hint = "Quote cells that hold the delimiter" if len(cells) > width else "Complete or remove the row"
+        raise UsageError(f"{where}: the row has {len(cells)} cells, but the header has {width}. {hint}.")
+    return (cells + [""] * width)[:width]
+
+
+def _cleaned(cells: Sequence[str]) -> Sequence[str]:
+    """Without surrounding space, or the apostrophe that keeps a spreadsheet from taking a cell for a formula."""
+    stripped = list(map(str.strip, cells))
+    return [cell[1:] if cell.startswith(_DEFUSED) else cell for cell in stripped] if "'" in "".join(cells) else stripped
