@@ -53,7 +53,7 @@ class Images:
 
         Pushing a name again moves the tag. `created` is in seconds since the epoch.
         """
-        files = ({"/app/standin_trainer": STANDIN} if STANDIN.exists() else {}) | (files or {})
+        files = {"/app/standin_trainer": STANDIN, **(files or {})}
         return self.push(name, ["system", f"python-{sysconfig.get_python_version()}"], env or {}, files, created)
 
     @cache  # noqa: B019 - one instance serves the whole session
