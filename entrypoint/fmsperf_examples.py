@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import random
 from array import array
 from typing import Any, Callable
@@ -12,6 +13,15 @@ from fmsperf_data import Dataset, prompt_and_answer
 IGNORED = -100
 Example = tuple["array[int]", "array[int]"]
 """The tokens that are read, and the tokens that are trained on."""
+
+
+def tokenizer_of(model: str, **options: Any) -> dict[str, Any]:
+    """The arguments with which `Examples` uses a model's own tokenizer."""
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(model, **options)
+    encode = functools.partial(tokenizer.encode, add_special_tokens=False, verbose=False)
+    return {"encode": encode, "eos": tokenizer.eos_token_id}
 
 
 class Examples:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import difflib
-import functools
 import gc
 import os
 import sys
 from typing import Any
 
 import fmsperf_defaults as defaults
-from fmsperf_examples import Examples
+from fmsperf_examples import Examples, tokenizer_of
 from fmsperf_order import Skips
 from fmsperf_records import Failure, phases, read_settings
 
@@ -36,9 +35,7 @@ def build(settings: dict[str, Any]) -> Any:
     model = _model(settings["model"], config.is_encoder_decoder, given, remote)
     tokens: dict[str, Any] = {"vocabulary_size": model.config.vocab_size, "seq2seq": config.is_encoder_decoder}
     if workload["model"] and workload["dataset"]["source"] != "random-tokens":
-        tokenizer = transformers.AutoTokenizer.from_pretrained(settings["model"], **remote)
-        encode = functools.partial(tokenizer.encode, add_special_tokens=False, verbose=False)
-        tokens.update(encode=encode, eos=tokenizer.eos_token_id)
+        tokens.update(tokenizer_of(settings["model"], **remote))
     limit = min(given["max_seq_length"], getattr(model.config, "max_position_embeddings", sys.maxsize))
     model = _with_adapter(model, given, args)
     phases.end("model")
