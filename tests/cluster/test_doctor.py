@@ -2,6 +2,7 @@ import json
 
 from fms_perf.backends.kube import resources
 from tests.lab.cluster import kubectl, wait_until
+from tests.lab.servers import refusing
 
 
 def doctor(namespace, *arguments):
@@ -39,8 +40,8 @@ def test_the_listed_permissions_are_enough_and_a_missing_one_is_named(namespace,
 
 def test_every_fault_is_reported_in_one_go(namespace, python_image, lab):
     namespace.kubectl("create", "quota", "small", "--hard=requests.nvidia.com/gpu=2")
-    with lab.without_pytorchjobs():
-        checks, failed = doctor(namespace, f"{python_image}0", "--gpus=9", "--prometheus-url=http://127.0.0.1:9")
+    with lab.without_pytorchjobs(), refusing() as dead:
+        checks, failed = doctor(namespace, f"{python_image}0", "--gpus=9", f"--prometheus-url=http://{dead}")
     assert list(failed) == ["jobs", "nodes", "quota", "registry"]
     assert "--backend job" in failed["jobs"]
     assert "Lower --gpus" in failed["nodes"]
