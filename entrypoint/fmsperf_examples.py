@@ -63,7 +63,7 @@ class Examples:
     def _read(self, index: int) -> tuple[list[int], list[int]]:
         row = self.dataset.rows[index]
         if "input_ids" in row and self._seq2seq:
-            return row["input_ids"], row.get("labels", row["input_ids"])
+            return row["input_ids"], row.get("labels") or row["input_ids"]
         if "input_ids" in row:
             read_only = next((at for at, label in enumerate(row.get("labels", [])) if label != IGNORED), 0)
             return row["input_ids"][:read_only], row["input_ids"][read_only:]

@@ -137,7 +137,6 @@ class Probe:
             "begin",
             rank=self.rank,
             world=args.world_size,
-            pid=os.getpid(),
             device=args.device.type,
             time=time.time(),
             planned_steps=state.max_steps,

@@ -17,7 +17,7 @@ from typing import Any
 from fmsperf_gpu import Sampler
 from fmsperf_records import CHANNEL, MARK, emit, note, write
 
-PR_SET_PDEATHSIG = 1
+PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 
 
 class Supervisor:
@@ -29,13 +29,14 @@ class Supervisor:
         os.mkfifo(self._path)
         self._channel = os.open(self._path, os.O_RDWR)
         self._children: list[subprocess.Popen[bytes]] = []
-        self._groups: set[int] = set()
         self._ranks: dict[str, set[int]] = defaultdict(set)
         self._local_ranks = 1
         self._waiting = False
 
     def start(self, command: list[str], env: dict[str, str]) -> None:
         prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+        if prctl:
+            prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # The workers of a launcher that dies become ours.
         child = subprocess.Popen(
             command,
             env={**env, CHANNEL: str(self._path)},
@@ -66,12 +67,20 @@ class Supervisor:
         return 0
 
     def stop(self) -> None:
-        """Launchers go first, so that they do not report their workers as crashed."""
-        for group in [child.pid for child in self._children] + list(self._groups):
+        """Returns once nothing holds a device. Launchers go first, so that they do not report their workers."""
+        for child in self._children:
             with suppress(OSError):
-                os.killpg(group, signal.SIGKILL)
+                os.killpg(child.pid, signal.SIGKILL)
         for child in self._children:
             child.wait()
+        # torchrun gives each worker a session of its own. A generation becomes ours as its parents die.
+        while orphans := _children():
+            for pid in orphans:
+                with suppress(OSError):
+                    os.kill(pid, signal.SIGKILL)
+            for pid in orphans:
+                with suppress(OSError):
+                    os.waitpid(pid, 0)
 
     def _await(self, child: subprocess.Popen[bytes]) -> None:
         # Sent through the channel, so that it arrives after all that the process wrote.
@@ -85,8 +94,6 @@ class Supervisor:
         self._ranks[kind].add(record["rank"])
         if kind == "begin":
             self._local_ranks = max(1, record["world"] // self._settings["workload"]["nodes"])
-            with suppress(OSError):  # torchrun gives each worker a group of its own.
-                self._groups.add(os.getpgid(record["pid"]))
         if self._settings["gate"] is not None and not self._waiting and self._all("gate", "end"):
             self._waiting = True
             emit("waiting")
@@ -97,6 +104,15 @@ class Supervisor:
 
     def _all(self, *kinds: str) -> bool:
         return len(set().union(*(self._ranks[kind] for kind in kinds))) >= self._local_ranks
+
+
+def _children() -> list[int]:
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError, IndexError):
+            if int((process / "stat").read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
+                found.append(int(process.name))
+    return found
 
 
 def _parse(line: bytes) -> dict[str, Any]:

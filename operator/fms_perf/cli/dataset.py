@@ -17,7 +17,7 @@ MOST_SAMPLES = 1_000_000
 Output = Annotated[Literal["table", "json", "markdown"], Parameter(name=["--output", "-o"], help="The format.")]
 Replication = Annotated[str, Parameter(env_var="DATASET_REPLICATION", help="Copies of the dataset, such as 0.1.")]
 
-app = App(help="Tell which samples an iteration saw, or how large a dataset is.")
+app = App(name="dataset", help="Tell which samples an iteration saw, or how large a dataset is.")
 
 
 @app.command
