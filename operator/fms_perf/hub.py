@@ -26,19 +26,22 @@ def model_config(model: str) -> dict[str, Any] | None:
     """Of a model in a folder or on the hub. Honours HF_ENDPOINT, HF_TOKEN and HF_HUB_OFFLINE."""
     import requests
 
+    from fms_perf import web
+
     if (config := folder_config(model)) is not None:
         return config
     problem = "it is not on this machine"
     offline = os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "on", "true", "yes")
     if not offline and re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", model, re.ASCII):
         endpoint = os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
-        headers = {"Authorization": f"Bearer {token}"} if (token := os.environ.get("HF_TOKEN", "").strip()) else {}
+        token = os.environ.get("HF_TOKEN", "").strip()
+        login = web.Authorization(f"Bearer {token}" if web.is_token(token) else None)
         try:
-            reply = requests.get(f"{endpoint}/{model}/resolve/main/config.json", headers=headers, timeout=10)
+            reply = requests.get(f"{endpoint}/{model}/resolve/main/config.json", auth=login, timeout=10)
             if reply.ok and isinstance(config := reply.json(), dict):
                 return config
             problem = f"the hub answered {reply.status_code}"
         except (requests.RequestException, ValueError) as error:
-            problem = f"asking the hub failed with {type(error).__name__}"  # its text may quote the token
+            problem = f"the hub could not be asked ({web.cause(error, ca_variable='REQUESTS_CA_BUNDLE')})"
     log.warning("The experts of %r were not counted, as %s. Cells that cannot divide them will fail.", model, problem)
     return None

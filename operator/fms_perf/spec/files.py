@@ -10,15 +10,16 @@ from fms_perf.errors import UsageError
 from fms_perf.spec import scenarios, yaml_values
 from fms_perf.spec.benchmark import Benchmark, Spec
 from fms_perf.spec.paths import assign, field_path
-from fms_perf.spec.yaml_values import MAX_BYTES
 
-__all__ = ["MAX_BYTES", "assign", "describe", "field_path", "parse_yaml", "read_document", "validate"]
+__all__ = ["assign", "describe", "field_path", "parse_yaml", "read_document", "validate"]
 
 log = logging.getLogger(__name__)
 
 
 def parse_yaml(text: str | bytes, source: str, path: tuple[str, ...] = ()) -> Any:
     """One YAML value. `path` says where in a Benchmark it belongs."""
+    if path == ("require",) and isinstance(text, str) and not text.startswith("["):
+        return [text]  # one rule, whose quotes and brackets are not YAML's
     values = yaml_values.documents(text, source, path)
     if len(values) > 1:
         raise UsageError(f"{source} holds {len(values)} YAML documents; expected one value.")

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
 from fms_perf.errors import UsageError
 from fms_perf.spec import rules
@@ -44,7 +44,7 @@ class Cell:
 
     @property
     def reason(self) -> str | None:
-        return self.left_out or self.invalid
+        return "; also invalid: ".join(filter(None, (self.left_out, self.invalid))) or None
 
     @property
     def label(self) -> str:
@@ -58,8 +58,8 @@ def shown(value: Any) -> str:
 
 class _Group(Model):
     name: Text
-    set: dict[str, Any] = {}
-    matrix: dict[str, list[Any]] = {}
+    set: dict[str, Any] = Field({})
+    matrix: dict[str, list[Any]] = Field({})
     skip: Text | None = None
 
 
@@ -167,12 +167,9 @@ def expand(spec: Spec, config_of: rules.ConfigOf | None = None) -> list[Cell]:
                 applied = applied.model_copy(update={"workload": applied.workload.model_copy(update={"args": args})})
             except ValueError as error:
                 invalid = str(error)
-        if choice.skip:
-            cells.append(Cell(index, choice.key, applied, left_out=choice.skip))
-        elif not invalid and (unmet := requirements.unmet(applied, choice.key)):
-            cells.append(Cell(index, choice.key, applied, left_out=unmet))
-        else:
-            cells.append(Cell(index, choice.key, applied, invalid=invalid or rules.impossible(applied, config_of)))
+        left_out = choice.skip or (None if invalid else requirements.unmet(applied, choice.key))
+        invalid = invalid or rules.impossible(applied, None if left_out else config_of)
+        cells.append(Cell(index, choice.key, applied, left_out, invalid))
     return cells
 
 

@@ -4,6 +4,7 @@ PyYAML alone keeps the last of two equal keys, reads 5e-5 as text and the tag 01
 one object between an anchor and its aliases.
 """
 
+import math
 import re
 from typing import Any
 
@@ -100,9 +101,12 @@ class _Reader:
         if kind not in ("bool", "int", "float"):
             return text
         try:
-            return getattr(self.constructor, f"construct_yaml_{kind}")(node)
+            value = getattr(self.constructor, f"construct_yaml_{kind}")(node)
         except (IndexError, KeyError, ValueError):
             raise self._error(node, f"{text!r:.80} cannot be read as {kind}") from None
+        if kind == "float" and not math.isfinite(value):
+            raise self._error(node, f"{text:.80} is not a finite number; quote it if it is text")
+        return value
 
     def _text(self, node: yaml.ScalarNode) -> str:
         if node.style is None and _TYPOGRAPHIC.search(node.value):
