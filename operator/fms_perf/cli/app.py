@@ -11,24 +11,25 @@ from cyclopts import App, CycloptsError, Parameter
 
 from fms_perf.errors import FmsPerfError
 
+# With their summaries, so that listing them loads none.
 COMMANDS = {
-    "compare-images": "measure:compare_images",
-    "run": "measure:run",
-    "bisect": "bisect:bisect",
-    "sweep": "sweep:sweep",
-    "render": "render:render",
-    "collect": "collect:collect",
-    "parse": "parse:parse",
-    "compare": "compare:compare",
-    "report": "report:report",
-    "history": "history:history",
-    "nightly": "nightly:nightly",
-    "accept": "nightly:accept",
-    "dataset": "dataset:app",
-    "doctor": "doctor:doctor",
-    "clean": "clean:clean",
-    "operator": "operator:operator",
-    "completion": "completion:completion",
+    "compare-images": ("measure:compare_images", "Run images or packages until there is a verdict."),
+    "run": ("measure:run", "Run a Benchmark: variants, matrix, concurrency."),
+    "bisect": ("bisect:bisect", "Find the first bad image or release, and the package."),
+    "sweep": ("sweep:sweep", "Find the fastest Trainer settings."),
+    "render": ("render:render", "Print manifests for `oc apply -f -`."),
+    "collect": ("collect:collect", "Record jobs that were applied by hand."),
+    "parse": ("parse:parse", "Read training logs."),
+    "compare": ("compare:compare", "Compare logs, tables or stored runs."),
+    "report": ("report:report", "Show a stored run, in any format."),
+    "history": ("history:history", "List stored runs with their verdicts and digests."),
+    "nightly": ("nightly:nightly", "Compare a moving tag with the accepted baseline."),
+    "accept": ("nightly:accept", "Accept a known change as the nightly baseline."),
+    "dataset": ("dataset:app", "Show rows, token lengths and an iteration's samples."),
+    "doctor": ("doctor:doctor", "Check that a cluster is ready."),
+    "clean": ("clean:clean", "Remove leftover jobs from a cluster."),
+    "operator": ("operator:operator", "Run Benchmark resources in a cluster."),
+    "completion": ("completion:completion", "Print a shell completion script."),
 }
 _CLUSTER_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
 
@@ -42,8 +43,8 @@ def build() -> App:
         result_action="return_value",
         suppress_keyboard_interrupt=False,
     )
-    for position, (name, target) in enumerate(COMMANDS.items()):
-        app.command(f"fms_perf.cli.{target}", name=name, sort_key=position)
+    for position, (name, (target, summary)) in enumerate(COMMANDS.items()):
+        app.command(f"fms_perf.cli.{target}", name=name, help=summary, sort_key=position)
     return app
 
 

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from fms_perf.judge import differences, findings, gpu, metrics, modes
+from fms_perf.judge import differences, findings, gpu, metrics, modes, units
 from fms_perf.judge.changes import Finding, MetricChange, Verdict
 from fms_perf.judge.figures import Pair
 from fms_perf.judge.pairing import Pairing
@@ -25,7 +25,7 @@ def compare(names: tuple[str, str], pairing: Pairing, rule: DecisionRule, tests:
     found = list(pairing.findings)
 
     if speed := changes.get(name := metrics.speed_metric(pairs)):
-        unstable, doubted, hopeless = _instability(names, speed)
+        unstable, doubted, hopeless = instability(names, speed, units.label(name))
         found += unstable
         if doubted:
             changes[name] = speed.model_copy(update={"verdict": "inconclusive"})
@@ -69,11 +69,13 @@ def what_differs(baseline: Measurement, candidate: Measurement) -> dict[str, Any
     }
 
 
-def _instability(names: tuple[str, str], speed: MetricChange) -> tuple[list[Finding], bool, bool]:
+def instability(
+    names: tuple[str, str], speed: MetricChange, what: str = "step time"
+) -> tuple[list[Finding], bool, bool]:
     """Two-mode findings; whether they put the verdict in doubt; and whether more pairs would be wasted."""
     runs = speed.baseline_runs, speed.candidate_runs
     split = [modes.find(times) for times in runs]
-    found = [two.finding(name) for name, two in zip(names, split, strict=True) if two]
+    found = [two.finding(name, what) for name, two in zip(names, split, strict=True) if two]
     slowest = [statistics.median(two.slow if two else times) for two, times in zip(split, runs, strict=True)]
     fastest = [statistics.median(two.fast if two else times) for two, times in zip(split, runs, strict=True)]
     always_faster, always_slower = slowest[1] < fastest[0], fastest[1] > slowest[0]

@@ -115,9 +115,9 @@ class Result(Record):
 
     def document(self) -> dict[str, Any]:
         """What `-o json` prints: a bisection's and a table's keys stand at the top level."""
-        document = self.model_dump(mode="json")
+        document = self.model_dump(mode="json", exclude={"table": {"rows"}})
         lifted = (document.pop("bisection") or {}) | (document.pop("table") or {})
-        return lifted | document
+        return lifted | ({"rows": self.table.rows} if self.table else {}) | document
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:

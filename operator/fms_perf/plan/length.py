@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from fms_perf.judge import figures, pairing
+from fms_perf.judge import figures, pairing, steady
 from fms_perf.judge.figures import CYCLE, Pair
 from fms_perf.spec.benchmark import DecisionRule
 from fms_perf.trial import Trial
@@ -13,6 +13,7 @@ _WARM_UP, _LEAST_MEASURED, _MOST_MEASURED = 5, 2 * CYCLE, 1000
 FIRST = _WARM_UP + _LEAST_MEASURED
 # Run-to-run noise of a pair: assumed until there are pairs to tell, and the least that is believed after.
 _USUAL_NOISE, _LEAST_NOISE = 0.02, 0.01
+_PROFILED_SECONDS = 2
 
 
 def next_steps(rule: DecisionRule, pairs: Sequence[Pair], trials: Sequence[Trial]) -> int | None:
@@ -25,6 +26,8 @@ def next_steps(rule: DecisionRule, pairs: Sequence[Pair], trials: Sequence[Trial
     if not timed:
         return floor
     warm_up = max(_WARM_UP, statistics.median_high(pair.steps.start for pair in timed))
+    if not unsteady and all(_plain_at_every_step(pair, rule.threshold) for pair in timed):
+        return warm_up + max(CYCLE, warm_up)
     return max(floor, warm_up + CYCLE * round(_worthwhile(timed, rule.threshold) / CYCLE))
 
 
@@ -47,6 +50,15 @@ def _worthwhile(pairs: Sequence[Pair], threshold: float) -> float:
     return max(_LEAST_MEASURED, min(best, enough, _MOST_MEASURED))
 
 
+def _plain_at_every_step(pair: Pair, threshold: float) -> bool:
+    """Whether one side is so much slower, at nearly every step, that a few steps will show it again."""
+    before, after = (figures.step_seconds(trial)[pair.steps] for trial in (pair.baseline, pair.candidate))
+    ratios = sorted(b / a for a, b in zip(before, after, strict=True) if a > 0)
+    if len(ratios) < 4 or not pair.same_work:
+        return False
+    return max(ratios[len(ratios) // 4], 1 / max(ratios[-1 - len(ratios) // 4], 1e-9)) > 1 + 10 * threshold
+
+
 def _step_to_step_variance(pair: Pair) -> float:
     before, after = (figures.step_seconds(trial)[pair.steps] for trial in (pair.baseline, pair.candidate))
     if len(before) < 2:
@@ -60,5 +72,8 @@ def _seconds(trial: Trial) -> float:
 
 
 def to_profile(trials: Sequence[Trial]) -> int:
-    """The steps of a profiled trial: those of the shortest scored one."""
-    return min(trial.steps for trial in trials)
+    """The steps of a profiled trial: enough samples of the slower side, after warm-up, which is its first fifth."""
+    slowest = max(figures.of(trial).get("step_time", 1) for trial in trials)
+    warm_up = statistics.median_high(steady.warm_up(figures.step_costs(trial)) for trial in trials)
+    wanted = max(CYCLE + 2, round(_PROFILED_SECONDS / slowest), 5 * warm_up if warm_up > _WARM_UP else 0)
+    return min(wanted, 5 * min(trial.steps for trial in trials) // 2)

@@ -1,7 +1,8 @@
 """Results to table, Markdown, JSON, CSV, JUnit and HTML."""
 
-import json
 from collections.abc import Iterable, Sequence
+
+from pydantic_core import to_json
 
 from fms_perf.judge.result import Result
 from fms_perf.report.blocks import Block
@@ -11,7 +12,7 @@ from fms_perf.trial import Trial
 def render(result: Result, output: str, trials: Sequence[Trial] = (), earlier: Sequence[Result] = ()) -> str:
     """The result in one format. HTML also draws the trials, and the earlier results of the same benchmark."""
     if output == "json":
-        return json.dumps(result.document(), indent=2) + "\n"
+        return to_json(result.document(), indent=2, ensure_ascii=True, inf_nan_mode="null").decode() + "\n"
     if output == "csv":
         from fms_perf.report import export
 

@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 
 from fms_perf.judge import units
 from fms_perf.judge.result import Result
+from fms_perf.judge.rows import is_lost
 from fms_perf.report import comparisons
 from fms_perf.report.text import plain
 
@@ -53,4 +54,9 @@ def _cases(result: Result) -> Iterator[tuple[str, str, str, str]]:
     for cell in result.cells:
         yield cell.variant, units.cell(cell.key) or "cell", cell.status, cell.reason or ""
     for row in result.table.rows if result.table else ():
-        yield "rows", units.cell(row.key), row.status, row.status
+        yield (
+            "rows",
+            units.cell(row["key"]),
+            "missing" if is_lost(row) else row["status"].replace("missing", "not-run"),
+            row.get("reason") or row["status"],
+        )
