@@ -60,6 +60,11 @@ def test_code_that_was_only_renamed_or_split_off_does_not_come_first():
     assert [top.name for top in profiles.compare(before, after).functions] == ["collate"]
 
 
+def test_a_secret_in_a_source_line_is_not_shown():
+    diff = profiles.compare(recorded((["f"], 1, "a()", 0.1)), recorded((["f"], 1, "upload(token='hunter2')", 0.5)))
+    assert diff.functions[0].lines[0].name == "upload(token=***)"
+
+
 def test_an_old_python_without_class_names_still_matches():
     before = recorded((["forward"], 1, "a()", 0.5), qualified=False)
     (top,) = profiles.compare(before, recorded((["Layer.forward"], 1, "a()", 0.6))).functions

@@ -6,6 +6,7 @@ from typing import Literal, Self, TypeVar
 
 from pydantic import ValidationError, model_validator
 
+from fms_perf.logs.secrets import redacted
 from fms_perf.trial import Measurement, Record
 
 PHASES = ("data loading", "forward", "backward", "optimizer", "other", "GPU")
@@ -196,7 +197,8 @@ def _lines(old: list[_Site], new: list[_Site], added: float) -> list[Line]:
         same = [site for site in new if site.source == source]
         number = _heaviest(_totals((site.line, site.seconds) for site in same))
         inside = _heaviest(_totals((site.inside, site.seconds) for site in same))
-        lines.append(Line(name=source, number=number, inside=inside, baseline=before.get(source, 0), candidate=seconds))
+        was = before.get(source, 0)
+        lines.append(Line(name=redacted(source), number=number, inside=inside, baseline=was, candidate=seconds))
     return _most_added(lines, added / 10, _LINES_SHOWN) or _most_added(lines, 0, 1)
 
 
