@@ -26,7 +26,7 @@ class Prometheus:
     """PEM certificates to trust, beside the public ones."""
     if_refused: str = ""
     """What to do about missing access."""
-    timeout: float = 15.0
+    timeout: float = 10.0
 
     @property
     def name(self) -> str:
