@@ -74,7 +74,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}, 
         ("kind: Job\nspec: {}\n", "only Job"),
         (f"{TEXT}---\n{TEXT}", "2 documents"),
         (TEXT + "  workload: {}\n", "line 13: 'workload' appears twice"),
-        (TEXT.replace("  workload", "\tworkload"), "line 8"),
+        (TEXT.replace("  workload", "\tworkload"), "line 8.*indent with spaces"),
         (TEXT.replace('"1e3"', "\u201cx\u201d"), "line 9: .* word processor"),
         (TEXT.replace('"1e3"', "010"), "octal"),
         (TEXT.replace('"1e3"', ".nan"), "finite"),
@@ -92,6 +92,19 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}, 
 def test_bad_files_name_the_cause(data, message):
     with pytest.raises(UsageError, match=message):
         read(data)
+
+
+def test_quoted_arguments_reach_the_trainer_as_numbers_and_switches():
+    quoted = {
+        "r": "4",
+        "lr": "5e-5",
+        "packing": "False",
+        "run_name": "7",
+        "resume_from_checkpoint": "false",
+        "x": "1.10",
+    }
+    args = files.parse_yaml(yaml.safe_dump({"args": quoted}, default_style='"'), "x")["args"]
+    assert args == quoted | {"r": 4, "lr": 5e-5, "packing": False}
 
 
 def test_setting_a_value_leaves_its_alias_alone():
@@ -117,4 +130,4 @@ def test_anything_is_a_value_or_a_usage_error(text):
 
 @given(st.dictionaries(st.text("abc"), st.integers() | st.booleans() | st.floats(-1e30, 1e30) | st.text("no1.:- ")))
 def test_what_yaml_writes_is_read_back(args):
-    assert files.parse_yaml(yaml.safe_dump({"args": args}), "x") == {"args": args}
+    assert files.parse_yaml(yaml.safe_dump({"modelConfig": args}), "x") == {"modelConfig": args}

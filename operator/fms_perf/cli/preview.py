@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from fms_perf.errors import UsageError
 from fms_perf.judge import sequential, units
+from fms_perf.report.text import plain
 from fms_perf.spec.benchmark import Benchmark, Spec
 from fms_perf.spec.matrix import Cell, expand
 from fms_perf.spec.rules import ConfigOf
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from fms_perf.judge.result import Result
     from fms_perf.tables import Table
 
+_LISTED = 50
 _TRIAL_SECONDS = 120
 """Assumed for the estimate: start-up and a few dozen steps of a model of some billion parameters."""
 
@@ -25,7 +27,8 @@ def show(benchmark: Benchmark, config_of: ConfigOf | None = None) -> None:
     cells = expand(spec, config_of)
     running = [cell for cell in cells if cell.runs]
     if spec.sweep:
-        print(f"{units.count(len(spec.variants), 'variation')}. {_cost(running)}", file=sys.stderr)
+        names = [plain(variant.name) for variant in spec.variants[:_LISTED]] + ["..."] * (len(spec.variants) > _LISTED)
+        print(*names, f"{units.count(len(spec.variants), 'variation')}. {_cost(running)}", sep="\n", file=sys.stderr)
     elif spec.matrix:
         _list(cells, running)
     if not running:

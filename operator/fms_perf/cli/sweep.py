@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import Parameter
 
 from fms_perf.cli import options
+from fms_perf.cli.measure import DryRun, measure
 from fms_perf.errors import UsageError
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ def sweep(
     cluster: options.ClusterFlags = options.CURRENT_CLUSTER,
     results: Annotated[Path | None, Parameter(env_var="FMS_PERF_RESULTS")] = None,
     output: options.Output = "markdown",
+    dry_run: DryRun = "none",
 ) -> int:
     """Find the fastest Trainer settings. Takes the command line of trainer-benchmark.py.
 
@@ -78,7 +80,6 @@ def sweep(
     results
         Another name for --output_dir, which it overrides.
     """
-    from fms_perf.cli.measure import measure
     from fms_perf.spec import sweep
 
     if flags.command or flags.trainer:
@@ -86,7 +87,7 @@ def sweep(
     parts = sweep.from_command_line(base_cmd, variations, base_variation)
     rule = {"target": target_metric_key, "report": report_metric_keys.split(), "repeats": repeat_times}
     benchmark = _benchmark(parts.pop("command"), parts | rule | {"better": better}, image, flags)
-    return measure(benchmark, cluster, results or output_dir, output, verbose=verbose)
+    return measure(benchmark, cluster, results or output_dir, output, dry_run=dry_run, verbose=verbose)
 
 
 def _benchmark(

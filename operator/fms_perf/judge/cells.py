@@ -109,7 +109,9 @@ def _settings(cell: Cell, variant: Variant) -> dict[str, Any]:
 
 def _figures(trial: Trial, settings: dict[str, Any]) -> dict[str, float]:
     found = figures.of(trial)
-    kept = {name: found[name] for name in ("step_time", "loss", "gpu_memory", "host_memory") if name in found}
+    kept: dict[str, float] = {
+        name: found[name] for name in ("step_time", "loss", "gpu_memory", "host_memory") if name in found
+    }
     if step_time := found.get("step_time"):
         kept |= {f"{name}_per_second": found[name] / step_time for name in ("tokens", "padded_tokens") if name in found}
     size, accumulation = (trial.arguments.get(name) or settings[name] for name in BATCH_ARGUMENTS)

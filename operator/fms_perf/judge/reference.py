@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from fms_perf import tables
 from fms_perf.judge import rows, units
 from fms_perf.judge.cells import CellResult
-from fms_perf.judge.changes import Finding, Verdict
+from fms_perf.judge.changes import Finding
 from fms_perf.judge.result import Result, worst
 from fms_perf.tables import Table, columns
 
@@ -23,7 +23,9 @@ def against(before: Table, result: Result) -> Result:
     """The result, with its cells compared with a reference and its verdict no better than that comparison's."""
     records = _records(result.cells, every_variant=len(set(before.settings("variant"))) > 1)
     if not records:
-        return result
+        note = Finding(kind="not-tried", message=f"No cell of a matrix ran, so none was compared with {before.name}.")
+        verdict = worst([result.verdict or "inconclusive", "inconclusive"])
+        return result.model_copy(update={"verdict": verdict, "findings": [*result.findings, note]})
     names = {name: columns.canonical(name) for record in records for name in record}
     unused = {name for name, column in names.items() if columns.kind(column) and column not in before.labels}
     after = tables.of([{name: record[name] for name in record if name not in unused} for record in records], "this run")
@@ -31,7 +33,7 @@ def against(before: Table, result: Result) -> Result:
 
     # A cell that was not asked for, or that the cluster could not run, has not regressed. Nor has it passed.
     absent = sum(row["status"] == "missing" and rows.is_lost(row) for row in diff.rows)
-    verdict: Verdict = diff.verdict
+    verdict = diff.verdict
     findings = []
     if absent:
         verdict = "regression" if diff.counts["newly-failing"] or diff.counts["regression"] else "inconclusive"

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from fms_perf.judge import units
-from fms_perf.judge.cells import CellResult
+from fms_perf.judge.cells import CellResult, Status
 from fms_perf.judge.result import Result
 from fms_perf.report.blocks import Block, Bullets, Heading, Paragraph, Table
 from fms_perf.spec.matrix import shown
 
-_STATUSES = {
+_STATUSES: dict[Status, str] = {
     "ran": "ran",
     "out-of-memory": "out of memory",
     "invalid": "invalid",

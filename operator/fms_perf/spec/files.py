@@ -67,7 +67,7 @@ def validate(document: dict[str, Any], source: str = "") -> Benchmark:
 
 
 def describe(error: ValidationError) -> str:
-    problems = []
+    problems: list[str] = []
     for problem in error.errors():
         where = ".".join(str(part) for part in problem["loc"])
         if problem["type"] == "too_short" and problems:

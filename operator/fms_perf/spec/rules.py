@@ -8,6 +8,7 @@ from typing import Any
 
 import simpleeval
 from pydantic import BaseModel
+from pydantic.alias_generators import to_snake
 
 from fms_perf.errors import UsageError
 from fms_perf.spec.benchmark import Spec
@@ -24,6 +25,7 @@ BATCH_ARGUMENTS = ("per_device_train_batch_size", "gradient_accumulation_steps")
 _EXPERT_KEYS = ("num_local_experts", "num_experts", "n_routed_experts")
 _WORDS = {"true": True, "false": False, "null": None}
 _FUNCTIONS = {"min": min, "max": max, "abs": abs, "len": len}
+_snake = functools.lru_cache(to_snake)
 
 
 def _on_numbers(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -41,7 +43,7 @@ def _on_numbers(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], An
 _ARITHMETIC = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv"}
 _ARITHMETIC |= {ast.FloorDiv: "floordiv", ast.Mod: "mod"}
 _TESTS = (ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.In, ast.NotIn, ast.Is, ast.IsNot, ast.Not, ast.USub)
-_OPERATORS = {node: _on_numbers(getattr(operator, name)) for node, name in _ARITHMETIC.items()}
+_OPERATORS: dict[type, Any] = {node: _on_numbers(getattr(operator, name)) for node, name in _ARITHMETIC.items()}
 _OPERATORS |= {node: simpleeval.DEFAULT_OPERATORS[node] for node in _TESTS}
 _SYNTAX = (ast.BinOp, ast.BoolOp, ast.UnaryOp, ast.Compare, ast.IfExp, ast.And, ast.Or, ast.Constant, ast.Name)
 _ALLOWED = {*_OPERATORS, *_SYNTAX, ast.Load, ast.List, ast.Tuple, ast.Subscript, ast.Call}
@@ -126,16 +128,11 @@ def _size(value: Any) -> int:
 def _field(node: Any, keys: tuple[str, ...], default: Any = None) -> Any:
     for key in keys:
         if isinstance(node, BaseModel):
-            node, key = vars(node), _attribute(type(node), key)
+            node, key = vars(node), "model_settings" if key == "modelConfig" else _snake(key)
         if not isinstance(node, dict) or key not in node:
             return default
         node = node[key]
     return node
-
-
-@functools.cache
-def _attribute(model: type[BaseModel], alias: str) -> str:
-    return next((name for name, field in model.model_fields.items() if field.alias == alias), alias)
 
 
 def split_batch(spec: Spec, effective: Any) -> dict[str, int]:
