@@ -109,8 +109,8 @@ class Supervisor:
 def _children() -> list[int]:
     found = []
     for process in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError, IndexError):
-            if int((process / "stat").read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
+        with suppress(ChildProcessError):
+            if os.waitpid(int(process.name), os.WNOHANG) == (0, 0):
                 found.append(int(process.name))
     return found
 
