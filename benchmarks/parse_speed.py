@@ -50,7 +50,7 @@ def chatty(chance: random.Random) -> Iterator[str]:
         )
     yield f"{stamp}[rank3]:[W422 19:41:43 socket.cpp:752] [c10d] The client socket failed (errno: 97), no error.\n"
     yield f"{stamp}\x1b[33m[WARNING] [stage3.py:2139:step] 3 pytorch allocator cache flushes since last step.\x1b[0m\n"
-    yield f"{stamp}Sample 412: {{'input': 'Why is x == 2 a RuntimeError: CUDA out of memory?', 'output': 'It is not.'}}\n"
+    yield f"{stamp}Sample 412: {{'input': 'Is x == 2 a RuntimeError: CUDA out of memory?', 'output': 'No.'}}\n"
     yield stamp + record(chance)
 
 
@@ -110,7 +110,7 @@ def main() -> None:
             (found,) = json.loads(output)
             print(
                 f"{kind:9} {path.stat().st_size / 1e6:5.0f} MB: {wall:5.2f} s against {bare:.2f} s, {wall / bare:.1f}x "
-                f"(CPU {cpu:.2f} s, {cpu / bare_cpu:.1f}x); {peak:.0f} MB; {found['outcome']}, {found['steps']:,} records"
+                f"(CPU {cpu:.2f} s, {cpu / bare_cpu:.1f}x); {peak:.0f} MB; {found['steps']:,} records"
             )
 
 

@@ -13,7 +13,11 @@ from pathlib import Path
 
 from parse_speed import measure
 
-HEADER = ["epoch", "framework_config", "gradient_accumulation_steps", "mem_nvidia_mem_reserved", "model_name_or_path", "num_gpus", "per_device_train_batch_size", "torch_dtype", "train_loss", "train_runtime", "train_samples_per_second", "train_steps_per_second", "train_tokens_per_second"]
+HEADER = (
+    "epoch,framework_config,gradient_accumulation_steps,mem_nvidia_mem_reserved,model_name_or_path,num_gpus,"
+    "per_device_train_batch_size,torch_dtype,train_loss,train_runtime,train_samples_per_second,train_steps_per_second,"
+    "train_tokens_per_second"
+)
 
 
 def write(path: Path, count: int, seed: int) -> None:
@@ -35,7 +39,7 @@ def write(path: Path, count: int, seed: int) -> None:
         rows.append([0.25, *settings, 8, "bfloat16", *(figures if chance.random() > 0.01 else [""] * 5)])
     chance.shuffle(rows)
     with path.open("w", newline="") as file:
-        csv.writer(file).writerows([HEADER, *rows])
+        csv.writer(file).writerows([HEADER.split(","), *rows])
 
 
 def main() -> None:
@@ -48,9 +52,7 @@ def main() -> None:
             wall, cpu, peak, text = measure(
                 [sys.executable, "-m", "fms_perf", "compare", *map(str, paths), "-o", output]
             )
-            print(
-                f"{count:,} rows, -o {output:8}: {wall:.2f} s (CPU {cpu:.2f} s), {peak:.0f} MB; printed {len(text):,} bytes"
-            )
+            print(f"{count:,} rows, -o {output:8}: {wall:.2f} s (CPU {cpu:.2f} s), {peak:.0f} MB; {len(text):,} bytes")
 
 
 if __name__ == "__main__":

@@ -67,6 +67,13 @@ class _Side:
         self.figures = {name: _usable(name, table.figures(name)) for name in metrics}
         self._statuses = [table.cells[name] for name in columns.STATUS if name in table.cells]
 
+    def sound(self, needed: Sequence[str]) -> list[bool]:
+        """Which rows have no failure, found a column at a time."""
+        good = [{cell for cell in set(statuses) if not _FAILED.fullmatch(cell)} for statuses in self._statuses]
+        checks = [[figure is not None for figure in self.figures[name]] for name in needed]
+        checks += [[cell in cells for cell in statuses] for statuses, cells in zip(self._statuses, good, strict=True)]
+        return list(map(all, zip(*checks, strict=True)))
+
     def failure(self, index: int, needed: Sequence[str]) -> str | None:
         """Why a row has no result."""
         for statuses in self._statuses:
@@ -113,7 +120,7 @@ def compare(
         threshold=threshold,
         counts={status: counts[status] for status in order},
         rows=rows,
-        findings=list(_findings(old, new, names, judge.judged)),
+        findings=list(_findings(old, new, names, judge.judged[:1])),
     )
 
 
@@ -149,6 +156,7 @@ class _Judge:
         self.judged = best + [name for name in old.figures if columns.kind(name) in ("memory", "loss")]
         self._telling = speeds or list(old.figures)[:1]
         self._loss = ["train_loss"] if "train_loss" in filled else []
+        self._sound = [side.sound([*self._telling[:1], *self._loss]) for side in (old, new)]
         self._columns = [
             (
                 old.table.labels[name],
@@ -162,23 +170,23 @@ class _Judge:
 
     def row(self, key: dict[str, Value], values: keys.Key) -> Row:
         was, now = self._old.rows.get(values, ()), self._new.rows.get(values, ())
+        if len(was) == len(now) == 1 and self._sound[0][was[0]] and self._sound[1][now[0]]:
+            metrics, status = self._changes(was, now, True)
+            return {"key": key, "status": status, "metrics": metrics, "runs": (1, 1), "reason": None}
         needed = self._needed(was, now)
         old_failures = [self._old.failure(index, needed[:1]) for index in was]
         new_failures = [self._new.failure(index, needed) for index in now]
         ran, runs = None in old_failures, None in new_failures
         old = [index for index, failure in zip(was, old_failures, strict=True) if not (failure and ran)]
         new = [index for index, failure in zip(now, new_failures, strict=True) if not (failure and runs)]
-        metrics, verdicts = self._changes(old, new, ran and runs)
+        metrics, status = self._changes(old, new, ran and runs)
         reason = next(filter(None, new_failures if now else () if ran else old_failures), None)
-        status: Status
         if not was or not now:
             status = "missing" if was else "new"
         elif not ran or not runs:
             status = "newly-failing" if ran else "fixed" if runs else "still-failing"
         elif reason and not any(old_failures):
             status, reason = "newly-failing", f"{len(now) - len(new)} of {len(now)} repeats: {reason}"
-        else:
-            status = "regression" if "regression" in verdicts else "improvement" if verdicts else "unchanged"
         return {"key": key, "status": status, "metrics": metrics, "runs": (len(was), len(now)), "reason": reason}
 
     def _needed(self, was: Sequence[int], now: Sequence[int]) -> list[str]:
@@ -190,9 +198,9 @@ class _Judge:
                 return [name, *loss]
         return self._telling[:1]
 
-    def _changes(self, old: list[int], new: list[int], comparable: bool) -> tuple[dict[str, Change], list[Verdict]]:
+    def _changes(self, old: Sequence[int], new: Sequence[int], comparable: bool) -> tuple[dict[str, Change], Status]:
         metrics: dict[str, Change] = {}
-        verdicts: list[Verdict] = []
+        status: Status = "unchanged"
         single, limit = len(old) == len(new) == 1, self._threshold
         for label, before, after, higher_is_better, judged in self._columns:
             was, now = (before[old[0]], after[new[0]]) if single else (_mean(before, old), _mean(after, new))
@@ -203,11 +211,12 @@ class _Judge:
                 verdict = "unchanged"
                 if not -limit <= change <= limit:
                     verdict = "improvement" if (change > 0) == higher_is_better else "regression"
-                    verdicts += [verdict] * judged
+                    if judged and status != "regression":
+                        status = verdict
             elif was is None and now is None:
                 continue
             metrics[label] = {"baseline": was, "candidate": now, "change": change, "verdict": verdict}
-        return metrics, verdicts
+        return metrics, status
 
 
 def _speed_rank(name: str) -> tuple[int, bool]:
@@ -216,17 +225,19 @@ def _speed_rank(name: str) -> tuple[int, bool]:
     return 2 if whole_run else 1 if name.endswith("steps_per_second") else 0, name != "train_tokens_per_second"
 
 
-def _mean(figures: list[float | None], indexes: list[int]) -> float | None:
+def _mean(figures: list[float | None], indexes: Sequence[int]) -> float | None:
     found = [figure for index in indexes if (figure := figures[index]) is not None]
     return statistics.fmean(found) if found else None
 
 
-def _findings(old: _Side, new: _Side, key: list[str], judged: list[str]) -> Iterator[Finding]:
+def _findings(old: _Side, new: _Side, key: list[str], speed: list[str]) -> Iterator[Finding]:
     before, after = old.table, new.table
     matched = [(rows[0], new.rows[values][0]) for values, rows in old.rows.items() if values in new.rows]
     if not matched:
         yield Finding(kind="no-match", message="No row is in both tables.", next_step="Name the key with --key.")
-    matched = [pair for pair in matched if not (old.failure(pair[0], judged[:1]) or new.failure(pair[1], judged[:1]))]
+    if speed:  # a run that failed leaves some of its settings empty
+        ran = old.sound(speed), new.sound(speed)
+        matched = [(first, second) for first, second in matched if ran[0][first] and ran[1][second]]
     described = keys.settings(before, after)
     for name, label in before.labels.items():
         if name in after.labels and name not in key and (name in described or name == "epoch"):
@@ -245,7 +256,7 @@ def _findings(old: _Side, new: _Side, key: list[str], judged: list[str]) -> Iter
             yield Finding(
                 kind="not-compared",
                 message=f"Columns of {table.name} that were not compared: {', '.join(left)}.",
-                next_step="A column is compared if both tables have it and its name is that of a rate, time, memory or loss.",
+                next_step="A column is compared if it is in both tables and is named as a rate, time, memory or loss.",
             )
         if table.passed_over:
             lines = ", ".join(map(str, table.passed_over[:10]))

@@ -154,7 +154,7 @@ def _changes(
                 threshold *= statistics.fmean(run["projected_time"] / run[name] for run in before)
             changes[name] = change(old, new, threshold, _OTHER_CLAIM_LEVEL if name in others else _INTERVAL_LEVEL)
     for name in [name for name in ("step_time", "run_time") if name in changes]:
-        found, doubted, _ = comparison._instability(names, changes[name])
+        found, doubted, _ = comparison.instability(names, changes[name])
         found = [
             each.model_copy(update={"message": each.message.replace("step time", units.label(name))}) for each in found
         ]

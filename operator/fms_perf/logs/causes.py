@@ -17,8 +17,8 @@ class Depth(IntEnum):
     PEER = 4
     ECHO = 5
     """An exception that was raised while another was being handled."""
-    LAUNCHER = 6
-    STOPPED = 7
+    STOPPED = 6
+    LAUNCHER = 7
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ KILLED = Cause(
     "A process was killed, most often for host memory. Check the pod for OOMKilled, then raise its memory limit "
     "or use fewer data workers.",
 )
+WORKER_DIED = Cause("host-oom", Depth.PEER, KILLED.advice)
 SHARED_MEMORY = Cause(
     "storage", Depth.RESOURCE, "/dev/shm is too small. Mount an emptyDir with medium Memory there, or enlarge it."
 )
@@ -84,44 +85,101 @@ CUT_OFF = Cause(
 
 # The first match wins, so the narrower text of two stands first: a full /dev/shm also says "No space left on device".
 _TEXTS = [
-    (STOPPED, r"^KeyboardInterrupt|SignalException|Received .{0,20}death signal|exitcode ?: -(15|2)\b|Signals.SIG(TERM|INT)"
-     r"|return code = -15|^Terminated$|CANCELLED AT"),
-    (KILLED, r"exitcode ?: -9\b|Signal 9 \(SIGKILL\)|died with <Signals.SIGKILL|killed by signal: Killed|return code = -9\b"
-     r"|exit (status|code):? 137\b|^Killed$|: +\d+ Killed\b|on signal 9\b"),
-    (SHARED_MEMORY, r"[Bb]us error|out of shared memory|unable to write to file <|SIGBUS|exitcode ?: -7\b"
-     r"|shared memory segment|/dev/shm\b.*(No space|failed)|(No space|[Ff]ailed).*/dev/shm\b|unable to allocate shared memory"),
-    (CRASH, r"SIGSEGV|exitcode ?: -(11|4)\b|Segmentation fault|Illegal instruction|Fatal Python error"),
-    (LAUNCHER, r"ChildFailedError|CalledProcessError|ProcessExitedException|ProcessRaisedException|failed \(exitcode"
-     r"|exits with return code|terminate called|Aborted"),
-    (HOST_OOM, r"DefaultCPUAllocator|(?<![A-Za-z])_?(Array)?MemoryError|Cannot allocate memory|std::bad_alloc|OOMKilled"
-     r"|oom[-_]kill|Out of memory: Killed|node running low on memory"),
-    (GPU_OOM, r"OutOfMemoryError|(?i:(CUDA|HIP|GPU|XPU)\b.{0,40}out of memory)|(CUBLAS|CUDNN|CUSOLVER)_STATUS_ALLOC_FAILED"
-     r"|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|Failed to CUDA (c|m)alloc|No executable batch size found"),
-    (DISK, r"No space left on device|StorageFull|PytorchStreamWriter failed|unexpected pos \d|Not enough disk space"
-     r"|[Qq]uota exceeded|Errno (28|122)\]|ENOSPC"),
-    (EXPERT_PARALLEL, r"not divisible by ep_|cannot find scattermoe modules"),
-    (DEPENDENCY, r"ModuleNotFoundError|ImportError|PackageNotFoundError|No module named|undefined symbol|Failed to import"
-     r"|cannot open shared object|No acceleration framework package|An acceleration feature is requested"
-     r"|FlashAttention2 has been toggled on|AttributeError: (partially initialized )?module |binary incompatibility"
-     r"|got an unexpected keyword argument|does not recognize this architecture|driver on your system is too old"
-     r"|no kernel image is available|operator torchvision::|driver version is insufficient|GLIBC(XX)?_\d"),
-    (ACCESS, r"[Gg]ated ?[Rr]epo|\b40[13] (Client Error|Forbidden|Unauthorized)|not a valid model identifier"
-     r"|RepositoryNotFoundError|We couldn't connect to|LocalEntryNotFoundError|OfflineModeIsEnabled|AccessDenied"
-     r"|NoCredentialsError|InvalidAccessKeyId|Invalid (user token|credentials)|HTTPS?ConnectionPool|DatasetNotFoundError"),
-    (PERMISSION, r"PermissionError|Permission denied|Read-only file system"),
-    (DEVICE_ASSERT, r"device-side assert|Assertion `.*` failed|illegal memory access|uncorrectable ECC"),
-    (COMMUNICATION, r"collective operation timeout|before timing out|watchdog got stuck|taking the entire process down"
-     r"|NCCL (error|communicator was aborted|operations have failed)|nccl[A-Z]\w+(Error|Usage)|Dist(Backend|Network|Store)Error"
-     r"|Rendezvous\w*Error|socket has timed out|Socket Timeout|waiting for clients|Connection (closed|reset) by (remote )?peer"
-     r"|gloo/transport|Gloo connectFullMesh|server socket has failed to listen|Timed out (waiting|initializing process group)"),
-    (Cause("host-oom", Depth.PEER, KILLED.advice), r"DataLoader worker .* exited unexpectedly|abruptly died during map"),
-    (DIVERGED, r"(?i:loss scale already at minimum|found NaN in|loss (is|became) (nan|inf)|non-?finite (loss|grad))"),
-    (SETTING, r"not used by the HfArgumentParser|unrecognized arguments|arguments are required|error: argument |invalid choice"
-     r"|is not a valid \w+, please select|not (be )?divisible by|must be (divisible|a multiple)|does not support Flash Attention"
-     r"|FileNotFoundError|HFValidationError|ValidationError|Target modules .* not found|doesn't support bf16"
-     r"|At most one of fp16|requires the save and eval|Check batch related parameters|can't open file"
-     r"|Exception raised while parsing arguments|Unable to load file:"),
-]  # fmt: skip
+    (
+        STOPPED,
+        r"^KeyboardInterrupt|SignalException|Received .{0,20}death signal|exitcode ?: -(15|2)\b"
+        r"|Signals.SIG(TERM|INT)|return code = -15|^Terminated$|CANCELLED AT",
+    ),
+    (
+        KILLED,
+        r"exitcode ?: -9\b|Signal 9 \(SIGKILL\)|died with <Signals.SIGKILL|killed by signal: Killed"
+        r"|return code = -9\b|exit (status|code):? 137\b|^Killed$|: +\d+ Killed\b|on signal 9\b",
+    ),
+    (
+        SHARED_MEMORY,
+        r"[Bb]us error|out of shared memory|unable to write to file <|SIGBUS|exitcode ?: -7\b|shared memory segment"
+        r"|/dev/shm\b.*(No space|failed)|(No space|[Ff]ailed).*/dev/shm\b|unable to allocate shared memory",
+    ),
+    (
+        CRASH,
+        r"SIGSEGV|exitcode ?: -(11|4)\b|Segmentation fault|Illegal instruction|Fatal Python error",
+    ),
+    (
+        LAUNCHER,
+        r"ChildFailedError|CalledProcessError|ProcessExitedException|ProcessRaisedException|failed \(exitcode"
+        r"|exits with return code|terminate called|Aborted",
+    ),
+    (
+        HOST_OOM,
+        r"DefaultCPUAllocator|(?<![A-Za-z])_?(Array)?MemoryError|Cannot allocate memory|std::bad_alloc|OOMKilled"
+        r"|oom[-_]kill|Out of memory: Killed|node running low on memory",
+    ),
+    (
+        GPU_OOM,
+        r"OutOfMemoryError|(?i:(CUDA|HIP|GPU|XPU)\b.{0,40}out of memory)"
+        r"|(CUBLAS|CUDNN|CUSOLVER)_STATUS_ALLOC_FAILED|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation"
+        r"|Failed to CUDA (c|m)alloc|No executable batch size found",
+    ),
+    (
+        DISK,
+        r"No space left on device|StorageFull|PytorchStreamWriter failed|unexpected pos \d|Not enough disk space"
+        r"|[Qq]uota exceeded|Errno (28|122)\]|ENOSPC",
+    ),
+    (
+        EXPERT_PARALLEL,
+        r"not divisible by ep_|cannot find scattermoe modules",
+    ),
+    (SETTING, r"(Arguments|SFTConfig)\.__init__\(\) got an unexpected keyword"),
+    (
+        DEPENDENCY,
+        r"ModuleNotFoundError|ImportError|PackageNotFoundError|No module named|undefined symbol|Failed to import"
+        r"|cannot open shared object|No acceleration framework package|An acceleration feature is requested"
+        r"|FlashAttention2 has been toggled on|AttributeError: (partially initialized )?module "
+        r"|binary incompatibility|got an unexpected keyword argument|does not recognize this architecture"
+        r"|driver on your system is too old|no kernel image is available|operator torchvision::"
+        r"|driver version is insufficient|GLIBC(XX)?_\d",
+    ),
+    (
+        ACCESS,
+        r"[Gg]ated ?[Rr]epo|\b40[13] (Client Error|Forbidden|Unauthorized)|not a valid model identifier"
+        r"|RepositoryNotFoundError|We couldn't connect to|LocalEntryNotFoundError|OfflineModeIsEnabled|AccessDenied"
+        r"|NoCredentialsError|InvalidAccessKeyId|Invalid (user token|credentials)|HTTPS?ConnectionPool"
+        r"|DatasetNotFoundError",
+    ),
+    (
+        PERMISSION,
+        r"PermissionError|Permission denied|Read-only file system",
+    ),
+    (
+        DEVICE_ASSERT,
+        r"device-side assert|Assertion `.*` failed|illegal memory access|uncorrectable ECC",
+    ),
+    (
+        COMMUNICATION,
+        r"collective operation timeout|before timing out|watchdog got stuck|taking the entire process down"
+        r"|NCCL ([Ee]rror|communicator was aborted|operations have failed)|nccl[A-Z]\w+(Error|Usage)"
+        r"|Dist(Backend|Network|Store)Error|Rendezvous\w*Error|socket has timed out|Socket Timeout"
+        r"|waiting for clients|Connection (closed|reset) by (remote )?peer|gloo/transport|Gloo connectFullMesh"
+        r"|server socket has failed to listen|Timed out (waiting|initializing process group)",
+    ),
+    (
+        WORKER_DIED,
+        r"DataLoader worker .* exited unexpectedly|abruptly died during map",
+    ),
+    (
+        DIVERGED,
+        r"(?i:loss scale already at minimum|found NaN in|loss (is|became) (nan|inf)|non-?finite (loss|grad))",
+    ),
+    (
+        SETTING,
+        r"not used by the HfArgumentParser|unrecognized arguments|arguments are required|error: argument "
+        r"|invalid choice|is not a valid \w+, please select|not (be )?divisible by|must be (divisible|a multiple)"
+        r"|does not support Flash Attention|FileNotFoundError|HFValidationError|ValidationError"
+        r"|Target modules .* not found|doesn't support bf16|At most one of fp16|requires the save and eval"
+        r"|Check batch related parameters|can't open file|Exception raised while parsing arguments"
+        r"|Unable to load file:",
+    ),
+]
 _RULES = [(cause, re.compile(pattern, re.MULTILINE)) for cause, pattern in _TEXTS]
 # What an error quotes is often the user's data or command line.
 _QUOTED = re.compile(r"(?<!Cuda failure )(?<!Cuda failure \d )(?<![\w])(?:'[^'\n]* [^'\n]*'|\"[^\"\n]* [^\"\n]*\")")

@@ -11,10 +11,16 @@ _TRACEBACK = "Traceback (most recent call last)"
 _CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
 _WORTH_A_LOOK = re.compile(
     "rror|RROR|xception|Traceback|exitcode|return code|signal|WARN|FATAL|CRITICAL|Killed|Terminated|Interrupt|Assertion"
-    r"|fault|Aborted|Illegal|terminate called|what\(\)|\[[EF][\d ]|No space|CANCELLED|response key|exit code"
+    r"|on fault|Aborted|Illegal|terminate called|what\(\)|\[[EF][\d ]|No space|CANCELLED|response key|exit code"
+    "|Root Cause|No module|Tried to allocate|Watchdog"
 )
 _RAISED = re.compile(r"(?:[A-Za-z_][\w.]*\.)?(?:\w*(?:Error|Exception|Enabled)(?::|$)|KeyboardInterrupt)")
-_ANY_CLASS = re.compile(r"[A-Za-z_][\w.]*[a-z]\w*(?::|$)")
+_ANY_CLASS = re.compile(r"(?:\w+\.)*[A-Z]\w*[a-z]\w*(?::|$)|\w+(?:\.\w+)+: ")
+# trl prints the row, and training text may hold anything.
+_QUOTED_ROW = re.compile(r"(?s)(?<=in the following instance: ).{1,100000}?This instance will be ignored")
+_PRINTED = re.compile(r"CUDA out of memory\. Tried|CUDA error: |NCCL error in|(?:\[Rank \d+\] )?Watchdog caught")
+_ROOT_CAUSE = "Root Cause (first observed failure)"
+_DIGITS = str.maketrans("123456789", "0" * 9)
 _LOGGER = r"[^'\"{]{0,100}?"
 _MILD = re.compile(rf"[IW]\d{{4}} |\[[IW][\d ]|{_LOGGER}(?:\b(?:INFO|DEBUG|WARN|WARNING)\b|Warning:|\bwarning:)")
 _GRAVE = re.compile(
@@ -30,7 +36,7 @@ _HANDLED = re.compile(
     r"(?i)\b(?:retry(?:ing)?|trying again|fall(?:ing|s)? ?back|continuing|skipping|recover(?:ed|ing)|ignor(?:ed|ing)"
     r"|halving|(?:reducing|lowering) (?:the )?batch|non-fatal)\b|--- Logging error ---|Exception in thread"
 )
-_HEAD, _TAIL, _EXCERPTS, _MOST = 1 << 20, 3 << 20, 200, 2000
+_HEAD, _TAIL, _EXCERPTS, _MOST = 1 << 20, 1 << 20, 200, 2000
 
 
 @dataclass(frozen=True)
@@ -50,7 +56,10 @@ class _Writer:
     """Where one rank is in printing an error. Ranks print at once, so their lines interleave."""
 
     previous: str = ""
+    heading: str = ""
+    """What stood in front of the last traceback, without its digits. If later lines start alike, it is a prefix."""
     in_traceback: bool = False
+    in_root_cause: bool = False
     uncaught: bool = False
     handled: bool = False
     chained: bool = False
@@ -83,7 +92,7 @@ class Excerpts:
     @property
     def ending(self) -> str:
         """The text around the last training record, and the end of the log."""
-        return "".join(part for _, part in {*self._last_trained, *(self._tail or self._head)})
+        return "".join(part for _, part in sorted({*self._last_trained, *(self._tail or self._head)}))
 
     def clues(self) -> list[Clue]:
         text, start, end, clues = "", 0, 0, []
@@ -100,6 +109,8 @@ def find(text: str, offset: int = 0) -> list[Clue]:
     clues: list[Clue | None] = []
     writers: dict[str, _Writer] = {}
     position, attention, previous = offset, 0, ""
+    if "This instance will be ignored" in text:
+        text = _QUOTED_ROW.sub(lambda row: " " * len(row[0]), text)
     for line in text.split("\n"):
         position += len(line) + 1
         line = line if len(line) < 8000 else f"{line[:200]}\r{line[-4000:]}" if "\r" in line[:-1] else line[:4000]
@@ -119,8 +130,12 @@ def find(text: str, offset: int = 0) -> list[Clue]:
 
 def _read(writer: _Writer, seen: Clue, clues: list[Clue | None]) -> None:
     text = seen.line
+    if writer.heading and _TRACEBACK not in text and text.translate(_DIGITS).startswith(writer.heading):
+        text = text[len(writer.heading) :]
+        seen = replace(seen, line=text) if writer.in_traceback else seen
     if _TRACEBACK in text:
         heading = text.partition(_TRACEBACK)[0]
+        writer.heading = heading.translate(_DIGITS)
         if not writer.chained:
             writer.handled = bool(
                 _HANDLED.search(heading)
@@ -147,6 +162,11 @@ def _read(writer: _Writer, seen: Clue, clues: list[Clue | None]) -> None:
                 replace(seen, cause=cause, fatal=fatal, raised=writer.in_traceback or "." in text.partition(":")[0])
             )
         writer.in_traceback = writer.chained = False
+    elif text.startswith(_ROOT_CAUSE):  # torchrun lists the ranks that it killed itself above this
+        writer.in_root_cause = True
+    elif writer.in_root_cause and text.lstrip().startswith("exitcode"):
+        writer.in_root_cause = False
+        clues.append(replace(seen, cause=causes.of(" ".join(text.split())) or causes.LAUNCHER, fatal=True))
     elif clue := _reported(seen):
         clues.append(clue)
     elif text and writer.clue is not None:
@@ -182,6 +202,8 @@ def _reported(seen: Clue) -> Clue | None:
     if grave and not _HANDLED.search(text) and (cause := causes.of(text)):
         native = bool(re.match(r"\[[EF][\d ]", text)) and "socket.cpp" not in text
         return replace(seen, cause=cause, fatal=native, raised=native)
+    if _PRINTED.match(text) and (cause := causes.of(text)):
+        return replace(seen, cause=cause, raised=False)
     if "NCCL WARN" in text and (cause := causes.of(text)) and cause.depth == Depth.RESOURCE:
         return replace(seen, cause=cause, raised=False)
     return None

@@ -17,7 +17,7 @@ class InstructLab:
         self._rank: str | None = None
 
     def add(self, dictionaries: list[str], block: str, offset: int) -> None:
-        if dictionaries and '"overall_throughput"' in block:
+        if dictionaries and '"' in block and '"overall_throughput"' in block:
             records = [text for text in dictionaries if '"overall_throughput"' in text]
             if records and self._rank is None:
                 self._rank = found[0] if (found := _RANK.search(records[0])) else ""

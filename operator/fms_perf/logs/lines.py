@@ -3,7 +3,7 @@
 import re
 
 _LONGEST = 2000
-_TIMESTAMP = r"\d{4}-\d\d-\d\dT[\d:.,]+(?:Z|[+-]\d\d:?\d\d)?"
+_TIMESTAMP = r"\[?(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:[\d.,]+(?:Z|[+-]\d\d:?\d\d)?\]?"
 _SOURCE = (
     r"\[(?:pod/[^\]\s]+|[\w.-]*(?:master|worker|launcher|node)[\w./-]*)\] ?"  # kubectl --prefix
     r"|\[(?:default|rank) ?\d+\]:? ?"  # torchrun
@@ -29,7 +29,7 @@ def split(line: str) -> tuple[str, str]:
     while found := _PREFIX.match(line, position):
         source, position = source + (found[1] or "").strip(), found.end()
     rest = line[position:].removeprefix("\ufeff").rstrip()
-    if "\r" not in rest and "it" not in rest:
+    if "\r" not in rest and " [" not in rest:
         return source, rest
     written = [part for piece in rest.split("\r") if (part := _BAR.sub("", piece[:_LONGEST])).strip()]
     if not written or written[-1] == rest:

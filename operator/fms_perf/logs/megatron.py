@@ -2,13 +2,13 @@
 
 import math
 import re
+from itertools import pairwise
 from typing import Any
 
 from fms_perf.logs.records import MOST_STEPS, NUMBER, Loss, Series, finite
 from fms_perf.trial import Rank
 
 _LINE = re.compile(r"iteration +\d{1,12}/ *\d{1,12} \|.*\|")
-_HEAD = re.compile(r"iteration +(\d+)/ *(\d+)")
 _TIME = re.compile(r"elapsed time per iteration \((m?s)\): *(\d+\.?\d*) *\|")
 _LOSS = re.compile(rf"\| (?:lm[ _-])?loss: *({NUMBER})")
 _GRADIENT = re.compile(rf"\| grad norm: *({NUMBER})")
@@ -26,8 +26,8 @@ class Megatron:
     def add(self, block: str, offset: int) -> None:
         if "|" in block and "elapsed time per iteration" in block:
             records = _LINE.findall(block)
-            if records and not block.endswith("\n") and "nan iterations" not in records[-1] and len(records) > 1:
-                records = records[:-1] if records[-1].count("|") < records[-2].count("|") else records
+            torn = len(records) > 1 and "nan iterations" in records[-2] and "nan iterations" not in records[-1]
+            records = records[:-1] if torn else records
             self.series.add(records, block, offset)
         if self.series.last:
             self._done = self._done or "[after training is done]" in block
@@ -52,7 +52,7 @@ class Megatron:
         records = sorted({_head(record)[0]: record for record in self.series.first}.items())
         seconds: list[float] = []
         losses: list[float | None] = []
-        gaps = [after[0] - before[0] for before, after in zip(records, records[1:], strict=False)]
+        gaps = [after[0] - before[0] for before, after in pairwise(records)]
         first = min(records[0][0], gaps[0] if gaps else records[0][0]) or 1
         for (_, record), steps in zip(records, [first, *gaps], strict=True):
             if (time := _TIME.search(record)) and (steps := min(steps, MOST_STEPS - len(seconds))):
@@ -70,7 +70,7 @@ class Megatron:
 
 
 def _head(record: str) -> tuple[int, int]:
-    iteration, total = _HEAD.findall(record[:60])[0]
+    iteration, _, total = record[len("iteration") : record.index("|")].partition("/")
     return int(iteration), int(total)
 
 

@@ -10,7 +10,7 @@ from fms_perf.logs.secrets import redacted
 
 _NAME = r"([A-Za-z0-9][\w.-]{0,99})"
 _VERSION = r"(\d[\w.+!-]{0,99})"
-_CANDIDATE = re.compile(r"==(?=\d)")
+_CANDIDATE = re.compile(r"==(?=\d[\w.+!-]{0,99}+[ \t]*(?:[\r\n;#\\]|$))")
 _PINNED = re.compile(rf"{_NAME}(?:\[[\w,.-]+\])?===?{_VERSION}(?: *[;#\\].*)?")
 _DIRECT = re.compile(rf"{_NAME} @ (\w[\w+]*://\S+)|-e (\w[\w+]*://[^\s#]+)#egg={_NAME}\S*")
 _WHEEL = re.compile(r"/[\w.]+-(\d[\w.+!]*)-[^/]*\.whl")

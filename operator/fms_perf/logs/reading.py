@@ -90,6 +90,9 @@ def _notes(scan: Scan) -> Iterator[Note]:
     if len(scan.summaries) > 1:
         message = f"The log holds the summaries of {len(scan.summaries):,} runs. Figures are those of the last."
         yield Note(kind="several-runs", message=message)
+    reader = scan.format
+    if reader is not scan.trainer and (not reader.series.kept_all or len(reader.series.first) > MOST_STEPS):
+        yield Note(kind="long-log", message="Its step times and losses are from the first part of this long log only.")
     if scan.trainer.resumed:
         yield Note(kind="resumed", message="It resumed from a checkpoint, so its printed rates may count old steps.")
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+import struct
 from array import array
 from collections import deque
 from itertools import islice
@@ -13,8 +14,8 @@ NUMBER = r"[-+]?(?:\d+\.?\d*(?:[eE][-+]?\d+)?|\.\d+|(?i:nan|inf(?:inity)?)\b)"
 _FIELD = re.compile(rf"""['"]([\w./-]+)['"]: *(?:[\w.]+\(\[?)?(['"]?)({NUMBER})\2(?=\s*(?:[,)\]}}]|$))""", re.MULTILINE)
 MOST_STEPS = 100_000
 """Times and losses are kept for this many steps from the start. Later ones are only counted."""
-_KEPT_TEXT = 20_000_000
-_HASHES, _RECENT = 6_000_000, 100_000
+_KEPT_TEXT = 12_000_000
+_HASHES, _RECENT = 4_000_000, 100_000
 
 
 def fields(record: str) -> dict[str, float]:
@@ -42,14 +43,14 @@ class Series:
         self.last: deque[str] = deque(maxlen=20)
         self.positions: deque[int] = deque(maxlen=2)
         """Where in the log the last two new records are."""
-        self._room = _KEPT_TEXT if keep else _KEPT_TEXT // 20
+        self._room = _KEPT_TEXT if keep else _KEPT_TEXT // 10
         self._hashes = array("q")
         self._counted = 0
 
     def add(self, records: list[str], block: str, offset: int) -> None:
         new = dict.fromkeys(records)
-        self._hashes.extend(map(hash, new))
-        if self._room > 0:
+        self._hashes.frombytes(struct.pack(f"{len(new)}q", *map(hash, new)))
+        if self.kept_all:
             new = {record: None for record in new if record not in self.first}
             self.first |= new
             self._room -= sum(map(len, new))
@@ -62,8 +63,12 @@ class Series:
             self._counted = self.count() - len(set(recent))
             self._hashes = recent
 
+    @property
+    def kept_all(self) -> bool:
+        return self._room > 0
+
     def count(self) -> int:
-        if self._room > 0:
+        if self.kept_all:
             return len(self.first)
         import numpy
 

@@ -10,8 +10,15 @@ from fms_perf.logs.megatron import Megatron
 from fms_perf.logs.probe import MARK, Records
 from fms_perf.logs.trainer import Trainer
 
-_DICTIONARY = re.compile(r"\{[^{}]*+\}")
+_BRACED = re.compile(r"\{[^}]*+\}")
 _PROBE_RECORD = re.compile(re.escape(MARK) + "(.*)")
+
+
+def _dictionaries(block: str) -> list[str]:
+    """The innermost braces. Excluding one character is several times faster than excluding two."""
+    found: list[str] = _BRACED.findall(block, 0, block.rfind("}") + 1)
+    nested = found and block.count("{") > len(found)
+    return [text[text.rfind("{") :] for text in found] if nested else found
 
 
 class Scan:
@@ -25,9 +32,13 @@ class Scan:
         excerpts = Excerpts()
         for block in blocks.of(path):
             before = self.progress
-            excerpts.add(self._add(block), self.size, trained=self.progress != before)
-            self.opening = self.opening if self.opening.strip() else block[:50_000]
+            block = self._add(block)
+            excerpts.add(block, self.size, trained=self.progress != before)
+            if max(before) < 0:  # packages are listed before training or after it
+                self.packages |= packages.find(block)
+            self.opening = self.opening or block.lstrip()[:50_000]
             self.size += len(block)
+        self.packages |= packages.find(excerpts.ending)
         self.clues = excerpts.clues()
         self.bar = progress.furthest(excerpts.ending)
         self.summaries = self.trainer.runs()
@@ -35,11 +46,10 @@ class Scan:
     def _add(self, block: str) -> str:
         if "@" in block and MARK in block:
             block = _PROBE_RECORD.sub(self._take_record, block)
-        dictionaries = _DICTIONARY.findall(block) if "}" in block else []
+        dictionaries = _dictionaries(block)
         self.trainer.add(dictionaries, block, self.size)
         self._instructlab.add(dictionaries, block, self.size)
         self._megatron.add(block, self.size)
-        self.packages |= packages.find(block)
         return block
 
     def _take_record(self, found: re.Match[str]) -> str:

@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from fms_perf.logs import lines
@@ -134,18 +135,17 @@ def _merged(group: list[Summary]) -> Summary:
 
 
 def _block(text: str, source: str) -> dict[str, float]:
+    """The rows under the banner. Other output may come in between; the rows are those whose signs line up."""
+    written = [line for writer, line in map(lines.split, text.split("\n")[1:]) if writer == source]
+    rows = [row for line in takewhile(lambda line: "*****" not in line, written) if (row := _ROW.fullmatch(line))]
     values: dict[str, float] = {}
-    for line in text.split("\n")[1:]:
-        writer, written = lines.split(line)
-        if writer != source:
+    for row in rows:
+        name, days, hours, minutes, seconds, number, unit = row.groups()
+        if not name.startswith("train_") and row[0].index("=") != rows[0][0].index("="):
             continue
-        if "*****" in written:
-            break
-        if row := _ROW.fullmatch(written):
-            name, days, hours, minutes, seconds, number, unit = row.groups()
-            if hours:
-                span = (int(days or 0) * 24 + int(hours)) * 3600 + int(minutes) * 60 + float(seconds)
-                values.setdefault(name, round(span, 6))
-            elif number:
-                values.setdefault(name, float(number) * _SCALES[unit])
+        if hours:
+            span = (int(days or 0) * 24 + int(hours)) * 3600 + int(minutes) * 60 + float(seconds)
+            values.setdefault(name, round(span, 6))
+        elif number:
+            values.setdefault(name, float(number) * _SCALES[unit])
     return values
