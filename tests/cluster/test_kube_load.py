@@ -31,43 +31,32 @@ def test_64_jobs_at_once_with_whole_logs_and_three_watches(namespace, python_ima
     wait_until(lambda: not leftovers(namespace))
 
 
-def test_a_log_is_whole_across_rotation(namespace, python_image):
-    """The lab rotates at 1 MiB. Each burst is larger, and the next waits until the file has been replaced."""
+def test_a_log_is_whole_across_rotation_and_a_lost_one_is_not_blamed_on_the_variant(namespace, python_image):
+    """The lab rotates at 1 MiB. Each burst is larger, and waits for the test's word."""
     code = """
 import os, time
-for burst in range(2):
-    for line in range(1500):
-        print(f"line {burst * 1500 + line} " + "x" * (40_000 if line == 7 else 1000))
+for burst in range(3):
+    print("ready", burst)
     while not os.path.exists(f"/fms-perf/work/{burst}"):
         time.sleep(0.1)
+    for line in range(1100 * (burst < 2)):
+        print(f"line {burst * 1100 + line} " + "x" * (40_000 if line == 7 else 1000))
 print("no newline", end="")
 """
-    with Trials(namespace, python_image) as trials:
+    (namespace.folder / "late").mkdir()
+    with Trials(namespace, python_image) as trials, Trials(namespace, python_image) as later:
         job = trials.start(workload=script(code))
-        for burst in range(2):
-            printed(job, f"line {burst * 1500 + 1499} ")
-            wait_until(lambda: not namespace.kubectl("logs", "trial-master-0").stdout, what="a rotation")
+        for burst in range(3):
+            printed(job, f"ready {burst}")
+            if burst:
+                wait_until(lambda: len(namespace.kubectl("logs", "trial-master-0").stdout) < 2**19, what="a rotation")
             namespace.kubectl("exec", "trial-master-0", "--", "touch", f"/fms-perf/work/{burst}")
         state = reach(job, "ended")
+        adopted = measurement(later.backend.start("trial", later.launch(), namespace.folder / "late"))
     text = job.logs[0].read_text()
     assert (state.outcome, state.exit_code, "\nno newline\n" in text) == (None, 0, True)
-    assert re.findall(r"^line (\d+) x+$", text, re.M) == [str(number) for number in range(3000)]
-
-
-def test_a_log_whose_beginning_was_rotated_away_is_not_blamed_on_the_variant(namespace, python_image):
-    code = """
-import os, time
-print("x" * 2_000_000)
-while not os.path.exists("/fms-perf/work/on"):
-    time.sleep(0.1)
-"""
-    with Trials(namespace, python_image) as trials:
-        printed(trials.start(workload=script(code)), "xxx")
-    wait_until(lambda: "start" not in namespace.kubectl("logs", "trial-master-0").stdout, what="a rotation")
-    with Trials(namespace, python_image) as trials:
-        job = trials.start(workload=script(code))
-        namespace.kubectl("exec", "trial-master-0", "--", "touch", "/fms-perf/work/on")
-        assert measurement(job).outcome == "evicted"
+    assert re.findall(r"^line (\d+) x+$", text, re.M) == [str(number) for number in range(2200)]
+    assert (adopted.outcome, "rotated away" in adopted.evidence) == ("evicted", True)
 
 
 def test_the_dataset_is_fetched_once_by_a_job_without_a_gpu(namespace, python_image, lab):

@@ -1,7 +1,6 @@
 """TrainJobs against upstream's CRDs, and under the real controllers where they are given.
 
-FMS_PERF_TEST_TRAINER names a folder with the programs `trainer` (Kubeflow Trainer 2.1) and `jobset`, and `jobset.yaml`,
-the JobSet CRD.
+FMS_PERF_TEST_TRAINER names a folder with the programs `trainer` and `jobset`, and the CRDs of both in `crds/`.
 """
 
 import base64
@@ -17,7 +16,7 @@ import yaml
 from fms_perf.backends.kube.client import ApiError
 from fms_perf.backends.kube.resources import TRAIN_JOBS
 from tests.cluster.kube_trials import MEETING, Trials, leftovers, measurement, reach, rules, script
-from tests.lab.cluster import kubectl, wait_until
+from tests.lab.cluster import Lab, kubectl, wait_until
 
 CRD = "trainer.kubeflow.org_{}.yaml"
 
@@ -68,7 +67,7 @@ def test_strict_dry_run_and_a_trial_from_the_runtime(lab, namespace, python_imag
 def webhooks(kind, port, ca, path, group, version, plural):
     hook = {
         "name": f"{plural}.test.fms-perf.dev",
-        "clientConfig": {"url": f"https://198.18.0.1:{port}{path}", "caBundle": base64.b64encode(ca).decode()},
+        "clientConfig": {"url": f"https://{Lab.address}:{port}{path}", "caBundle": base64.b64encode(ca).decode()},
         "rules": [{"apiGroups": [group], "apiVersions": [version], "operations": ["CREATE"], "resources": [plural]}],
         "admissionReviewVersions": ["v1"],
         "sideEffects": "None",
@@ -79,7 +78,7 @@ def webhooks(kind, port, ca, path, group, version, plural):
 
 def listens(port):
     with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+        return probe.connect_ex((Lab.address, port)) == 0
 
 
 @pytest.fixture
@@ -93,18 +92,17 @@ def controllers(lab, tmp_path):
         "trainer": (9451, "config.trainer.kubeflow.org/v1alpha1", "certManagement"),
         "jobset": (9452, "config.jobset.x-k8s.io/v1alpha1", "internalCertManagement"),
     }
-    crds = [upstream("trainer-2.1", "trainjobs"), upstream("trainer-2.1", "trainingruntimes")]
     with ExitStack() as stack:
-        stack.enter_context(installed(*crds, upstream("", "clustertrainingruntimes"), folder / "jobset.yaml"))
+        stack.enter_context(installed(folder / "crds"))
         for name, (port, version, certificates) in programs.items():
             config = {"apiVersion": version, "kind": "Configuration", certificates: {"enable": False}}
-            config |= {"webhook": {"port": port}, "leaderElection": {"leaderElect": False}}
+            config |= {"webhook": {"port": port, "host": lab.address}, "leaderElection": {"leaderElect": False}}
             config |= {"metrics": {"bindAddress": "0"}, "health": {"healthProbeBindAddress": "0"}}
             (tmp_path / name).write_text(yaml.safe_dump(config))
             log = stack.enter_context((lab.state / "log" / name).open("w"))
             command, env = [folder / name, "--config", tmp_path / name], os.environ | {"TMPDIR": str(tmp_path)}
             stack.callback(stack.enter_context(subprocess.Popen(command, env=env, stderr=log)).kill)
-            wait_until(lambda port=port: listens(port), what=name)
+            wait_until(lambda port=port: listens(port), timeout=60, what=name)
         trainer = "/validate-trainer-kubeflow-org-v1alpha1-{}"
         for hook in (
             *(

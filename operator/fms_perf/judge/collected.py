@@ -28,9 +28,8 @@ def judge(spec: Spec, trials: Sequence[Trial]) -> Result:
         for candidate in candidates:
             if sides[baseline] and sides[candidate]:
                 found = unpaired.compare((baseline, candidate), sides[baseline], sides[candidate], spec.decision)
-                images = sides[baseline][0].placement.image, sides[candidate][0].placement.image
                 key = cells[index].key | ({"model": model} if model else {})
-                comparisons.append(found.model_copy(update={"cell": key, "images": images}))
+                comparisons.append(found.model_copy(update={"cell": key}))
 
     failures = {trial.name: findings.failure("failure", trial) for trial in trials if trial.outcome != "ok"}
     result = Result.of(comparisons) if candidates else Result()

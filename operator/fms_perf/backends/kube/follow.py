@@ -128,9 +128,9 @@ class Follower:
                 if record := _record(text):
                     whole &= self._in_sequence(record)
                     code = record.get("code") if record.get("kind") == "exit" else code
-        file.flush()
         if not whole or (self.position.missed and was_away):
             self.lost = f"A part of the log of the pod {self._pod} was rotated away before it could be read."
+        file.flush()
         self.exit_code = code  # last, for those who read without a lock
 
     def _in_sequence(self, record: dict[str, Any]) -> bool:

@@ -119,15 +119,15 @@ class KubeJob:
     def _assess(self) -> State:
         if not self._tracker.current():
             self._since.clear()
-        followers = self._followers.values()
+        codes = [follower.exit_code for follower in self._followers.values()]  # first: a follower sets it last
         for rank, follower in self._followers.items():
             if follower.error:
                 raise follower.error
             # With a hole in its log a good trial could look like a failed one. After a crash nothing more is needed.
             if follower.lost and not (self._leaving(rank) and any(self._exits.values())):
                 return State("ended", self._interruption or follower.lost, "evicted")
-        if [follower.exit_code for follower in followers] == [0] * self._shape.nodes:
-            return self._conclude(0)
+        if codes == [0] * self._shape.nodes:
+            return State("ended", exit_code=0)
         for pod in self._pods.values():
             if any(event.get("reason") == "NodeNotReady" for event in self._events(pod)):
                 self._interrupt(f"The node {pod['spec'].get('nodeName')} stopped answering.")
@@ -135,7 +135,7 @@ class KubeJob:
             return State("ended", self._interruption, "evicted")
         if ended := self._ending():
             return ended
-        if len(followers) == self._shape.nodes:
+        if len(codes) == self._shape.nodes:
             return State("running")
         obstacle = self._obstacle()
         if not self._lasted("obstacle", obstacle.patience, (obstacle.phase, obstacle.patience, obstacle.outcome)):
