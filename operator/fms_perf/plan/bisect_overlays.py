@@ -11,7 +11,7 @@ from packaging.version import VERSION_PATTERN, Version
 
 from fms_perf.spec.variant import Variant
 
-_LONGEST_NAME = 200
+_LONGEST_NAME, _MOST_NAMED = 400, 3
 
 
 def requirements(variant: Variant) -> dict[str, str]:
@@ -25,17 +25,21 @@ def can_pin(name: str, version: str | None) -> bool:
 
 
 def laid_over(base: Variant, versions: Mapping[str, str]) -> Variant:
-    """The base with these versions. Its name is how the command line would name it, unless that is too long."""
+    """The base with these versions. Its name lists them, unless they are many."""
     wanted = requirements(base)
     for package, version in sorted(versions.items()):
         extras = sorted(Requirement(wanted[package]).extras) if package in wanted else []
         wanted[package] = f"{package}[{','.join(extras)}]=={version}".replace("[]", "")
-    stem = (base.image or base.python) if base.packages else base.name
-    name = "+".join(filter(None, [stem, ",".join(wanted.values())]))
-    if len(name) > _LONGEST_NAME:
+    laid = base.model_copy(update={"packages": tuple(wanted.values())})
+    name = as_argument(laid) if base.packages else f"{base.name}+{','.join(laid.packages)}"
+    if len(name) > _LONGEST_NAME or len(versions) > _MOST_NAMED:
         digest = hashlib.sha256(name.encode()).hexdigest()[:6]
         name = f"{base.name[:_LONGEST_NAME]}+{len(versions)} packages ({digest})"
-    return base.model_copy(update={"name": name, "packages": tuple(wanted.values())})
+    return laid.model_copy(update={"name": name})
+
+
+def as_argument(variant: Variant) -> str:
+    return "+".join(filter(None, [variant.image or variant.python, ",".join(variant.packages)]))
 
 
 def changed_pin(good: Variant, bad: Variant) -> tuple[str, Version, Version] | None:

@@ -156,7 +156,7 @@ class Progress:
         elif len(self.guilty) == 1:
             ((name, versions),) = self.guilty.items()
             if all(overlays.can_pin(name, version) for version in versions):
-                ends = [overlays.laid_over(culprit.good, {name: str(version)}).name for version in versions]
+                ends = [overlays.as_argument(overlays.laid_over(culprit.good, {name: str(v)})) for v in versions]
                 yield Finding(
                     kind="next-search",
                     message=f"The releases of {name} between {versions[0]} and {versions[1]} can be searched too.",
