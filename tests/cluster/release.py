@@ -1,6 +1,8 @@
 """The chart, installed as a user would, with an image made of this checkout and its environment."""
 
+import compileall
 import hashlib
+import json
 import os
 import shutil
 import subprocess
@@ -20,9 +22,10 @@ from tests.lab.cluster import kubectl, wait_until
 ROOT = Path(__file__).parents[2]
 SITE = f"opt/python/lib/python{sysconfig.get_python_version()}/site-packages"
 # The image's root is read-only, so what is not compiled beforehand is compiled at every start.
-_IMPORTS = (
-    "import cyclopts, jinja2, kopf, kubernetes, prometheus_api_client, prometheus_client, rich.table, scipy.stats"
-)
+_IMPORTS = """
+import cyclopts, filelock, jinja2, kopf, kubernetes, packaging.requirements, prometheus_client, rich.table, scipy.stats
+from pydantic import *
+"""
 
 
 def benchmark(name, **spec):
@@ -65,7 +68,7 @@ def _dependency_layer():
                     shutil.copy2(file.locate(), site / file)
             subprocess.run([sys.executable, "-S", "-E", "-c", _IMPORTS], cwd=site, check=True)
             with tarfile.open(tar, "w") as archive:
-                archive.add(site, SITE, filter=lambda entry: entry.replace(mode=0o755))
+                archive.add(site, SITE)
             with tar.open("rb") as data:
                 blob = tar.replace(lab / "blobs/sha256" / hashlib.file_digest(data, "sha256").hexdigest())
             layer.symlink_to(blob)
@@ -77,7 +80,82 @@ def operator_image(images):
     script = "#!/opt/python/bin/python\nfrom fms_perf.cli.app import main\nmain()\n"
     files = {f"{SITE}/fms_perf": ROOT / "operator/fms_perf", "opt/python/bin/fms-perf": script}
     files[f"{SITE}/fms_perf-0.dist-info/METADATA"] = metadata.distribution("fms-perf").read_text("METADATA")
+    # Wheels leave these to the system.
+    for library in "libstdc++.so.6", "libgcc_s.so.1", "libz.so.1":
+        files[f"usr/lib/{library}"] = Path("/usr/lib", sysconfig.get_config_var("MULTIARCH"), library)
+    compileall.compile_dir(ROOT / "operator", quiet=2)
     layers = ["system", f"python-{sysconfig.get_python_version()}", _dependency_layer()]
-    reference = images._push("fms-perf:test", layers, {}, files, None)
+    reference = images.push("fms-perf:test", layers, {}, files, None)
     subprocess.run(["crane", "mutate", reference, "--entrypoint=fms-perf"], check=True, capture_output=True)
     return reference
+
+
+class Release:
+    """`fms-perf` in a namespace. Its operator may ask only the lab's registry."""
+
+    def __init__(self, namespace, lab, images):
+        self.namespace, self.lab, self.images = namespace, lab, images
+        self.results = lab.state / "volumes" / f"{namespace.name}-results"
+        self.results.mkdir(parents=True)
+        self.results.chmod(0o777)
+        volume = {
+            "capacity": {"storage": "10Gi"},
+            "accessModes": ["ReadWriteOnce"],
+            "hostPath": {"path": str(self.results)},
+            "claimRef": {"namespace": namespace.name, "name": "fms-perf-results"},
+        }
+        namespace.apply(
+            {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": namespace.name}, "spec": volume}
+        )
+        image = operator_image(images)
+        registry = lab.for_pods(image).partition("/")[0]
+        self.values = {
+            "image": {"repository": image.rpartition(":")[0], "tag": "test"},
+            "crds": {"install": False},
+            "allow": {"registries": [registry]},
+            "resources": None,  # the lab has no cgroups
+            "env": [{"name": "FMS_PERF_INSECURE_REGISTRIES", "value": registry}],
+        }
+
+    def helm(self, *arguments, **options):
+        return self.namespace.kubectl(*arguments, program="helm", **options)
+
+    def deploy(self, verb="install", **values):
+        self.values |= values
+        self.helm(verb, "fms-perf", ROOT / "charts/fms-perf", "--values=-", input=json.dumps(self.values))
+
+    def ready(self):
+        """The operator's pod, once it answers its probe."""
+        self.namespace.kubectl("rollout", "status", "deploy/fms-perf", "--timeout=180s")
+        return self.pods()[0]
+
+    def pods(self):
+        found = self.namespace.get("pods", "-l", "app.kubernetes.io/component=operator")
+        return [pod for pod in found if "deletionTimestamp" not in pod["metadata"]]
+
+    def image(self, name, step):
+        """An image whose trainer takes this many seconds a step."""
+        return self.lab.for_pods(self.images.python(name, env={"STANDIN_STEP": step, "BUILD": name}))
+
+    def spec(self, **decision):
+        """Short trials, and thresholds that a busy machine does not cross."""
+        thresholds = dict.fromkeys(("hostMemory", "startupTime"), "90%")
+        rule = {"threshold": "60%", "thresholds": thresholds, "steps": 12, "profile": "never"} | decision
+        return {
+            "workload": {"command": list(self.images.standin_command), "args": {"steps": 100_000}},
+            "decision": rule,
+        }
+
+    def status(self, name):
+        return self.namespace.get("benchmark", name).get("status", {})
+
+    def finished(self, name):
+        self.namespace.oc("wait", f"benchmark/{name}", "--for=condition=Finished", "--timeout=300s")
+        return self.status(name)
+
+    def trial_pods(self):
+        return self.namespace.get("pods", "-l", "app.kubernetes.io/managed-by=fms-perf")
+
+    def close(self):
+        print(self.namespace.kubectl("logs", "deploy/fms-perf", "--tail=60", check=False).stdout)
+        self.namespace.kubectl("delete", "deployments,benchmarks", "--all", "--wait=false", check=False)

@@ -82,7 +82,7 @@ def accept(
     Parameters
     ----------
     image
-        An image, or a tag of the last candidate's repository. By default the candidate that was last measured.
+        An image, or a tag of the baseline's repository. By default the candidate that was last measured.
     name
         The name of the nightly comparison.
     """

@@ -43,6 +43,7 @@ def operator(
     """
     from pydantic import ValidationError
 
+    from fms_perf.backends.kube import monitoring
     from fms_perf.backends.kube.client import connect
     from fms_perf.cli.nightly import retention_seconds
     from fms_perf.controller.guard import Allowed, Guard
@@ -67,5 +68,7 @@ def operator(
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s [%(threadName)s] %(message)s", force=True)
     logging.getLogger("aiohttp.access").setLevel(logging.WARNING)
     logging.getLogger("kopf.objects").setLevel(logging.WARNING)
-    settings = Settings(results, guard, trial_account, cluster.prometheus_url, webhook_url)
+    settings = Settings(
+        results, guard, trial_account, monitoring.source(connection, cluster.prometheus_url), webhook_url
+    )
     handlers.operate(connection, settings, health_port=health_port, metrics_port=metrics_port, keep_logs=seconds)

@@ -22,7 +22,7 @@ def serve(results: Path, port: int) -> ThreadingHTTPServer:
                 return
             self.send_response(200)
             self.end_headers()
-            with zipfile.ZipFile(self.wfile, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:  # type: ignore[call-overload]
+            with zipfile.ZipFile(self.wfile, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
                 for path in found[-1].path.rglob("[!.]*"):
                     archive.write(path, path.relative_to(found[-1].path.parent))
 

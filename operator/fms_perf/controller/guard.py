@@ -148,16 +148,16 @@ class Guard:
 def _match(value: Any, shape: Shape, path: str) -> None:
     if callable(shape):
         shape(value, path)
-    elif not isinstance(value, type(shape)):  # null too, which a merge could take as "remove ours"
-        raise UsageError(f"{path}: expected a {'list' if isinstance(shape, list) else 'mapping'}.")
-    elif isinstance(shape, list):
+    elif isinstance(shape, list) and isinstance(value, list):
         for index, item in enumerate(value):
             _match(item, shape[0], f"{path}[{index}]")
-    else:
+    elif isinstance(shape, dict) and isinstance(value, dict):
         for key in value:
             if key not in shape:
                 raise UsageError(f"{path}.{key}: the operator does not allow this. It allows {', '.join(shape)}.")
             _match(value[key], shape[key], f"{path}.{key}")
+    else:  # null too, which the merge would take as "remove ours"
+        raise UsageError(f"{path}: expected a {'list' if isinstance(shape, list) else 'mapping'}.")
 
 
 def _listed(name: str, patterns: tuple[str, ...]) -> bool:

@@ -5,6 +5,7 @@ while the operator is away, and the operator needs no right to change one.
 """
 
 import logging
+import os
 import threading
 import time
 from dataclasses import dataclass, field
@@ -86,13 +87,20 @@ def operate(
     options.posting.enabled = False
     options.watching.server_timeout = 300
     options.watching.client_timeout = 330  # a watch can die silently behind a load balancer
-    kopf.run(
-        registry=handlers,
-        settings=options,
-        namespaces=[cluster.namespace],
-        standalone=True,
-        liveness_endpoint=f"http://0.0.0.0:{health_port}/healthz" if health_port else None,
-    )
+    health = f"http://0.0.0.0:{health_port}/healthz" if health_port else None
+    # No orderly shutdown: it would break the workers' thread pools, and they would fail their Benchmarks over that.
+    try:
+        kopf.run(
+            registry=handlers,
+            settings=options,
+            namespaces=[cluster.namespace],
+            standalone=True,
+            liveness_endpoint=health,
+        )
+    except Exception:
+        log.exception("Cannot watch the Benchmarks of %s.", cluster.namespace)
+        os._exit(RunError.exit_code)
+    os._exit(0)
 
 
 def _prune(settings: Settings, seconds: float) -> None:

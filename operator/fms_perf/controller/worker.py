@@ -12,15 +12,16 @@ from datetime import datetime
 from pathlib import Path
 
 from fms_perf import engine, store, turns
-from fms_perf.backends.kube import monitoring, resources
+from fms_perf.backends.kube import resources
 from fms_perf.backends.kube.client import ApiError, Cluster, Unreachable
 from fms_perf.backends.kube.resources import Object
 from fms_perf.controller import status
 from fms_perf.controller.backend import GuardedBackend
 from fms_perf.controller.guard import Guard
+from fms_perf.engine.gpu import GpuSource
 from fms_perf.errors import FmsPerfError, UsageError
 from fms_perf.judge.result import Result
-from fms_perf.nightly import summary, webhook
+from fms_perf.nightly import baseline, summary, webhook
 from fms_perf.report.text import plain
 from fms_perf.spec import files
 from fms_perf.spec.benchmark import Benchmark
@@ -36,7 +37,7 @@ class Settings:
     results: Path
     guard: Guard
     trial_account: str | None = None
-    prometheus_url: str | None = None
+    gpu_source: GpuSource | None = None
     webhook_url: str | None = None
 
 
@@ -92,6 +93,8 @@ class Worker:
     def _admit(self) -> Benchmark:
         benchmark = files.validate({"metadata": {"name": self._name}, "spec": self._body.get("spec")})
         self._settings.guard.check(benchmark.spec)
+        if baseline.stored(self.run.path.parent):
+            raise UsageError(f"metadata.name: the nightly job keeps its history as {self._name}. Choose another name.")
         return benchmark
 
     def _measure(self, benchmark: Benchmark) -> Result:
@@ -110,7 +113,7 @@ class Worker:
                 run,
                 backend,
                 progress=self._progress,
-                gpu_source=monitoring.source(self._cluster, settings.prometheus_url),
+                gpu_source=settings.gpu_source,
                 command="fms-perf run -f benchmark.json",
             )
 

@@ -41,15 +41,15 @@ def last_night(folder: Path) -> Night | None:
 
 def accept(folder: Path, image: str | None) -> Image:
     """Makes this image the baseline, or else the last candidate: the very digest that was measured."""
-    night = last_night(folder)
+    night, before = last_night(folder), baseline.stored(folder)
     if night and not image:
         accepted = night.candidate
-    elif night and image:
-        accepted = baseline.resolve(reference(image, registry.parse(night.candidate.reference).repository))
+    elif before and image:
+        accepted = baseline.resolve(reference(image, registry.parse(before.image.reference).repository))
     elif image and "/" in image:
         accepted = baseline.resolve(image)
     else:
-        raise UsageError(f"{folder} holds no measured night. Check --name and --results, or name an image in full.")
+        raise UsageError(f"{folder} holds no verdict to accept. Check --name and --results, or name an image.")
     baseline.accept(folder, accepted)
     return accepted
 
@@ -82,6 +82,7 @@ class Nightly:
             old = baseline.current(self.folder, configured_baseline and reference(configured_baseline, repository), new)
             if old.reference == new.reference:
                 log.info("Skipped: %s is the accepted baseline.", new.name)
+                (self.folder / "night.json").unlink(missing_ok=True)  # after a rollback, no verdict stands
                 return None
             night, result = self._verdict(old, new)
             if result.verdict == "regression":

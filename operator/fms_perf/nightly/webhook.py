@@ -19,7 +19,7 @@ def post_once(url: str | None, run: store.Run, text: str) -> None:
     # Slack reads <...> as a link or a mention.
     message = {"text": html.escape(text[:_LONGEST], quote=False), "unfurl_links": False}
     try:
-        status = requests.post(url, json=message, timeout=20, allow_redirects=False).status_code
+        status = requests.post(url.strip(), json=message, timeout=20, allow_redirects=False).status_code
     except requests.RequestException as error:  # its message would quote the address, which is a secret
         log.warning("The webhook was not reached (%s).", type(error).__name__)
         return

@@ -101,7 +101,7 @@ def _keyed(schema: Schema, key: str) -> None:
 
 
 def _spec_schema() -> Schema:
-    spec = _structural(inlined(Spec)) | {"description": "What to measure."}
+    spec: Schema = _structural(inlined(Spec)) | {"description": "What to measure."}
     variants = spec["properties"]["variants"]
     variants["items"]["required"].append("image")
     _keyed(variants, "name")
@@ -119,7 +119,7 @@ def _metadata() -> dict[str, Any]:
 
 
 def definition() -> dict[str, Any]:
-    status = _structural(inlined(Status)) | {"description": "What the operator has found."}
+    status: Schema = _structural(inlined(Status)) | {"description": "What the operator has found."}
     _keyed(status["properties"]["conditions"], "type")
     schema = {
         "type": "object",
