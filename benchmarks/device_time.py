@@ -44,6 +44,4 @@ for slowdown, found in results.items():
         f" {10 * both / seconds:31.1f} {10 / pairs:15.1f} {both / seconds:14.1f}"
     )
 errors = [r["comparisons"][0]["projected_run_time"][0] / whole - 1 for found in results.values() for r in found]
-print(
-    f"projection against the mean full run: mean {statistics.fmean(errors):+.1%}, {min(errors):+.1%} to {max(errors):+.1%}"
-)
+print(f"projection against full runs: mean {statistics.fmean(errors):+.1%}, {min(errors):+.1%} to {max(errors):+.1%}")

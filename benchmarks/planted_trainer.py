@@ -1,7 +1,7 @@
 """A plain Trainer script on a small Llama and rows of varied length, with a fault planted by $PLANT.
 
 `steps:F` adds the share F to every step; `stall:F` adds F steps' time to every tenth; `worker:F` makes one of two
-data-loader workers take F steps' time for a batch; `memory:F` holds the share F more memory, on the GPU if there is one.
+data-loader workers take F steps' time for a batch; `memory:F` holds the share F more GPU or host memory.
 """
 
 import os
@@ -18,7 +18,7 @@ OUTPUT, SEED = sys.argv[1], int(sys.argv[2])
 KIND, _, AMOUNT = os.environ.get("PLANT", "").partition(":")
 AMOUNT = float(AMOUNT or 0)
 WORKERS = int(os.environ.get("WORKERS", 0))
-HIDDEN, LAYERS, LONGEST = (1024, 8, 1024) if torch.cuda.is_available() else (128, 2, 96)
+HIDDEN, LAYERS, LONGEST = (1024, 5, 1024) if torch.cuda.is_available() else (128, 2, 96)
 usual_step = Value("d", 0.0)  # shared with the workers
 
 

@@ -26,6 +26,7 @@ from fms_perf.spec.variant import Variant
 log = logging.getLogger(__name__)
 
 _TRAINER_NEEDS = ("transformers", "accelerate")
+_ALWAYS_IMPORTED = "transformers.trainer, torch._dynamo, transformers.models.llama.modeling_llama"
 # Packages that are released together reach the index some hours apart.
 _RELEASE_DAY = timedelta(days=1)
 
@@ -74,7 +75,7 @@ def _environment(named: str | None, packages: tuple[str, ...]) -> Environment:
         _uv(python, "install", "--no-deps", "--target", str(folder), "-r", "-", stdin="\n".join(missing))
         # Compiles what a trainer imports, so that the first trial starts no slower than the others.
         path = {"PYTHONPATH": str(folder), "PYTHONDONTWRITEBYTECODE": ""}
-        subprocess.run([python, "-c", "import transformers.trainer"], env=os.environ | path, capture_output=True)
+        subprocess.run([python, "-c", f"import {_ALWAYS_IMPORTED}"], env=os.environ | path, capture_output=True)
 
     return Environment(python, _once(f"overlay-{_digest(str(python), *missing)}", install))
 

@@ -56,6 +56,8 @@ class LocalJob:
             "FMS_PERF_GATE": str(self._work / "gate"),
             "FMS_PERF_PARENT": str(os.getpid()),
         }
+        if not launch.variant.python and environment.overlay:
+            variables["PYTHONDONTWRITEBYTECODE"] = ""  # the cache is ours, and compiling costs seconds a trial
         self._started, self._finished = time.time(), 0.0
         with log_path.open("wb") as output:
             self._process = subprocess.Popen(

@@ -34,7 +34,7 @@ COMMANDS = {
 _CLUSTER_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
 
 
-def build() -> App:
+def build(arguments: Sequence[str] = ()) -> App:
     app = App(
         name="fms-perf",
         help="Is the new fine-tuning image slower or hungrier, is that real, and why?",
@@ -44,7 +44,8 @@ def build() -> App:
         suppress_keyboard_interrupt=False,
     )
     for position, (name, (target, summary)) in enumerate(COMMANDS.items()):
-        app.command(f"fms_perf.cli.{target}", name=name, help=summary, sort_key=position)
+        # The command that was asked for shows its whole docstring.
+        app.command(f"fms_perf.cli.{target}", name=name, help=None if name in arguments else summary, sort_key=position)
     return app
 
 
@@ -65,7 +66,7 @@ def _as_kubectl_reads(arguments: Sequence[str]) -> list[str]:
 def execute(arguments: Sequence[str]) -> int:
     """Runs one command line and returns its exit code."""
     try:
-        return int(build()(_as_kubectl_reads(arguments), exit_on_error=False, print_error=False) or 0)
+        return int(build(arguments)(_as_kubectl_reads(arguments), exit_on_error=False, print_error=False) or 0)
     except CycloptsError as error:
         return _fail(f"{error} See --help.", 2)
     except FmsPerfError as error:

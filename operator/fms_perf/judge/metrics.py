@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from fms_perf.judge.changes import MetricChange
 from fms_perf.judge.figures import Pair
-from fms_perf.judge.sequential import Decision, decide
-from fms_perf.spec.benchmark import DecisionRule
+from fms_perf.judge.sequential import MIN_PAIRS, Decision, decide
+from fms_perf.spec.benchmark import MIN_PAIRS, DecisionRule
 
 # Each metric's share of the allowance. All are better when lower.
 _SHARES = {"step_time": 0.6, "run_time": 0.6, "gpu_memory": 0.1, "host_memory": 0.15, "startup_time": 0.1, "loss": 0.05}
@@ -46,17 +46,24 @@ def judge(pairs: Sequence[Pair], rule: DecisionRule, tests: float) -> dict[str, 
     judged = {}
     for name, threshold in thresholds.items():
         if pairs and all(name in pair.before and name in pair.after for pair in pairs):
-            before, after = [pair.before[name] for pair in pairs], [pair.after[name] for pair in pairs]
-            judged[name] = paired(before, after, threshold, rule.max_runs, tests / _SHARES[name])
-    if "startup_time" in judged:
-        judged["startup_time"] = _by_share_of_run(judged["startup_time"][0], pairs, rule, tests)
+            how = _startup if name == "startup_time" else _metric
+            judged[name] = how(name, pairs, threshold, rule.max_runs, tests / _SHARES[name])
     return judged
 
 
-def _by_share_of_run(own: MetricChange, pairs: Sequence[Pair], rule: DecisionRule, tests: float) -> Judged:
+def _metric(name: str, pairs: Sequence[Pair], threshold: float, max_runs: int, tests: float) -> Judged:
+    return paired(
+        [pair.before[name] for pair in pairs], [pair.after[name] for pair in pairs], threshold, max_runs, tests
+    )
+
+
+def _startup(name: str, pairs: Sequence[Pair], threshold: float, max_runs: int, tests: float) -> Judged:
+    """Judged by what it adds to the projected run. The first pair, with cold caches, is left out if it can be."""
+    if len(pairs) > MIN_PAIRS:
+        pairs, max_runs = pairs[1:], max_runs - 1
+    own, _ = _metric(name, pairs, threshold, max_runs, tests)
     before = [pair.before["projected_time"] for pair in pairs]
-    after = [pair.before["projected_time"] - pair.before["startup_time"] + pair.after["startup_time"] for pair in pairs]
-    threshold = rule.thresholds.startup_time
-    run, decision = paired(before, after, threshold, rule.max_runs, tests / _SHARES["startup_time"])
+    after = [pair.before["projected_time"] - pair.before[name] + pair.after[name] for pair in pairs]
+    run, decision = paired(before, after, threshold, max_runs, tests)
     changes = {"verdict": decision.verdict, "threshold": threshold * run.baseline / own.baseline}
     return own.model_copy(update=changes), decision

@@ -21,7 +21,7 @@ def duration(seconds: float | None) -> str:
     if abs(seconds) < 1:
         return f"{seconds * 1000:.{3 if abs(seconds) < 0.9995 else 4}g} ms"
     if abs(seconds) < 1800:
-        return f"{seconds:.{2 if abs(seconds) < 10 else 1}f} s"
+        return f"{seconds:.{2 if abs(seconds) < 10 else 1 if abs(seconds) < 100 else 0}f} s"
     return f"{seconds / 60:.1f} min" if abs(seconds) < 7200 else f"{seconds / 3600:.1f} h"
 
 

@@ -46,9 +46,9 @@ def sentence(comparison: Comparison) -> str:
     ]
     if comparison.verdict != "inconclusive":
         return f"{candidate} has {' and '.join(moved)} against {baseline}{where}."
-    if comparison.more_pairs and comparison.pairs:
-        more = units.count(comparison.more_pairs, "more pair")
-        return f"{' and '.join(moved)} for {candidate}{where} may be noise. About {more} would probably settle it."
+    if comparison.more_pairs and moved:
+        more = units.count(comparison.more_pairs, "more pair" if comparison.paired else "more run")
+        return f"{moved[0]} for {candidate}{where} may be noise. About {more} would probably settle it."
     return f"{candidate} could not be told from {baseline}{where}. See the findings."
 
 

@@ -27,12 +27,19 @@ def _draw(block: Block) -> str:
             fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
             return "\n".join([f"{fence}text", *map(plain, text.split("\n")), fence])
         case Table(header, rows):
-            rule = "|".join("---:" if numeric else ":---" for numeric in numeric_columns(block))
-            return "\n".join([_row(header), f"|{rule}|", *map(_row, rows)])
+            return _table([[_escaped(cell) for cell in row] for row in (header, *rows)], numeric_columns(block))
 
 
-def _row(cells: Sequence[str]) -> str:
-    return f"| {' | '.join(map(_escaped, cells))} |"
+def _table(rows: Sequence[Sequence[str]], numeric: Sequence[bool]) -> str:
+    """Padded, so that it reads well as text too."""
+    widths = [min(100, max(3, *map(len, column))) for column in zip(*rows, strict=True)]
+    columns = list(zip(widths, numeric, strict=True))
+    lines = [
+        [cell.rjust(width) if right else cell.ljust(width) for cell, (width, right) in zip(row, columns, strict=True)]
+        for row in rows
+    ]
+    lines.insert(1, [":".rjust(width, "-") if right else ":".ljust(width, "-") for width, right in columns])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def _escaped(text: str) -> str:
