@@ -131,6 +131,7 @@ def test_one_more_experiment_runs_out_of_memory(tmp_path):
             row["key"]["framework_config"]: row["status"] for row in result["rows"] if row["key"]["num_gpus"] == 1
         }
         assert (changed["none"], changed["ep1"]) == ("newly-failing", "fixed")
+        assert len(result["rows"]) == 6
         assert [cell["status"] for cell in result["cells"]] == [
             *("out-of-memory", "left-out", "ran", "left-out"),
             *("invalid", "ran", "invalid", "invalid"),

@@ -27,6 +27,9 @@ def show(benchmark: Benchmark, config_of: ConfigOf | None = None) -> None:
     cells = expand(spec, config_of)
     running = [cell for cell in cells if cell.runs]
     if spec.sweep:
+        from fms_perf.plan.sweep import SweepPlan
+
+        SweepPlan(spec)  # which refuses what a sweep cannot do
         names = [plain(variant.name) for variant in spec.variants[:_LISTED]] + ["..."] * (len(spec.variants) > _LISTED)
         print(*names, f"{units.count(len(spec.variants), 'variation')}. {_cost(running)}", sep="\n", file=sys.stderr)
     elif spec.matrix:

@@ -47,7 +47,7 @@ class CellResult(Record):
         padded = found("padded_tokens_per_second")
         return {
             **{name: shown(value) for name, value in self.key.items() if field_path(name)[-1] not in _IN_SETTINGS},
-            **self.settings,
+            **{name: value for name, value in self.settings.items() if value is not None},
             "variant": self.variant,
             "outcome": self.outcome or self.status,
             "train_samples_per_second": found("samples_per_second"),

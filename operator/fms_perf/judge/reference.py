@@ -1,6 +1,7 @@
 """A finished matrix against an earlier one: what newly fails, what was fixed, what got slower."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from fms_perf import tables
 from fms_perf.judge import rows, units
@@ -8,6 +9,8 @@ from fms_perf.judge.cells import CellResult
 from fms_perf.judge.changes import Finding
 from fms_perf.judge.result import Result, worst
 from fms_perf.tables import Table, columns
+
+_UNTRIED = ("left-out", "not-run")
 
 
 def table_of(cells: Sequence[CellResult], name: str) -> Table:
@@ -26,10 +29,12 @@ def against(before: Table, result: Result) -> Result:
         note = Finding(kind="not-tried", message=f"No cell of a matrix ran, so none was compared with {before.name}.")
         verdict = worst([result.verdict or "inconclusive", "inconclusive"])
         return result.model_copy(update={"verdict": verdict, "findings": [*result.findings, note]})
+    if "peft_method" in before.labels:  # where an empty cell means full fine-tuning
+        records = [{"peft_method": None} | record for record in records]
     names = {name: columns.canonical(name) for record in records for name in record}
     unused = {name for name, column in names.items() if columns.kind(column) and column not in before.labels}
     after = tables.of([{name: record[name] for name in record if name not in unused} for record in records], "this run")
-    diff = rows.compare(before, after)
+    diff = rows.compare(_tried(before), after)
 
     # A cell that was not asked for, or that the cluster could not run, has not regressed. Nor has it passed.
     absent = sum(row["status"] == "missing" and rows.is_lost(row) for row in diff.rows)
@@ -48,10 +53,17 @@ def against(before: Table, result: Result) -> Result:
     )
 
 
+def _tried(table: Table) -> Table:
+    """Our own CSV lists the cells that were not tried, too."""
+    kept = [index for index, outcome in enumerate(table.settings("outcome")) if outcome not in _UNTRIED]
+    cells: dict[str, Sequence[str]] = {name: [column[index] for index in kept] for name, column in table.cells.items()}
+    return replace(table, cells=cells, lines=[table.lines[index] for index in kept]) if kept else table
+
+
 def _records(cells: Sequence[CellResult], *, every_variant: bool) -> list[dict[str, object]]:
     """The cells that were tried: of every variant, or of the last, which is the candidate, whatever its name."""
     return [
         {name: value for name, value in cell.row().items() if every_variant or name != "variant"}
         for cell in cells
-        if cell.status not in ("left-out", "not-run") and (every_variant or cell.variant == cells[-1].variant)
+        if cell.status not in _UNTRIED and (every_variant or cell.variant == cells[-1].variant)
     ]
