@@ -160,6 +160,19 @@ def test_queue_time_is_not_run_time_and_preemption_is_eviction(trials, namespace
 
     with pytest.raises(RunError, match="no Kueue"):
         trials.backend.prepare(trials.launch(cluster={"queue": "team"}).spec)
+    names = {"kind": "LocalQueue", "plural": "localqueues"}
+    version = {"name": "v1beta2", "served": True, "storage": True, "schema": {"openAPIV3Schema": {"type": "object"}}}
+    crd = {"group": "kueue.x-k8s.io", "scope": "Namespaced", "names": names, "versions": [version]}
+    head = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
+    namespace.apply(head | {"metadata": {"name": "localqueues.kueue.x-k8s.io"}, "spec": crd})
+    try:
+        wait_until(lambda: trials.cluster.group_version("kueue.x-k8s.io"))
+        namespace.apply({"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "LocalQueue", "metadata": {"name": "team"}})
+        with pytest.raises(RunError, match=r"no LocalQueue taem .* Its queues: team"):
+            trials.backend.prepare(trials.launch(cluster={"queue": "taem"}).spec)
+        trials.backend.prepare(trials.launch(cluster={"queue": "team"}).spec)
+    finally:
+        namespace.kubectl("delete", "crd", "localqueues.kueue.x-k8s.io")
     job = trials.start(workload=SLEEP, cluster={"queue": "team"})
     reach(job, "waiting", "in the queue team")
     time.sleep(1)

@@ -77,66 +77,80 @@ def test_a_bad_tag_no_kubeconfig_and_a_missing_crd_each_give_one_message(namespa
 
 def test_interruptions_lose_no_trial_and_give_no_false_verdict(namespace, lab):
     """One comparison of an image with itself suffers Ctrl-C, a deleted pod and a restart of the API server."""
-    command = "compare-images", "slow", "slow", *STANDIN, *SHORT, "--threshold", "60%", "--backend", "job", "-o", "json"
+    words = lab.volume(namespace, "words")
+    script = f"echo ready $HOSTNAME; until [ -e /words/$HOSTNAME -o -e /words/all ]; do sleep .1; done; {STANDIN[1]}"
+    script += " --steps 1000000"  # the wait counts as start-up, which matters by its share of the full run
+    template = {
+        "volumes": [{"name": "words", "persistentVolumeClaim": {"claimName": "words"}}],
+        "containers": [{"volumeMounts": [{"name": "words", "mountPath": "/words"}]}],
+    }
+    image = "localhost:5000/standin:slow"
+    flags = "--command", shlex.join(["sh", "-c", script]), "--set", f"podTemplate={json.dumps(template)}", *SHORT
+    flags += "--threshold", "60%", "-o", "json"
     seen = set()
 
-    def next_training(finished=0):
-        """The name of a job that has made its first step and not its last."""
-
+    def next_pod():
         def find():
-            logs = sorted(namespace.results.glob("*/*/trials/*.log"))
-            done = len(list(namespace.results.glob("*/*/trials/*.json")))
-            for log in (log for log in logs if log not in seen and done >= finished):
-                if '"step"' in (text := log.read_text()) and '"step": 5' not in text:
-                    seen.add(log)
-                    return log.name.partition(".")[0]
+            assert process.poll() is None, process.stderr.read()
+            logs = "".join(log.read_text() for log in namespace.results.glob("*/*/trials/*.log"))
+            pods = {pod["metadata"]["uid"]: pod["metadata"]["name"] for pod in namespace.get("pods")}
+            return next(
+                ((uid, name) for uid, name in pods.items() if uid not in seen and f"ready {name}" in logs), None
+            )
 
-        return wait_until(find)
+        uid, name = wait_until(find)
+        seen.add(uid)
+        return name
 
-    process = namespace.start_fms_perf(*command)
-    next_training(finished=1)
+    process = namespace.start_fms_perf("compare-images", image, image, *flags)
+    (words / next_pod()).touch()
+    next_pod()
     process.send_signal(signal.SIGINT)
-    assert process.wait() == 130
-    assert not namespace.get("jobs")
+    assert (process.wait(), namespace.get("pytorchjobs")) == (130, [])
     wait_until(lambda: not leftovers(namespace))
-    before = stored(namespace)
+    (finished,) = stored(namespace)
 
-    seen.clear()
-    for log in namespace.results.glob("*/*/trials/*.log"):
-        seen |= {log} if '"exit"' in log.read_text() else set()
-    process = namespace.start_fms_perf(*command)
-    wait_until(lambda: namespace.get("pods"))
-    deleted = next_training()
-    namespace.kubectl("delete", "pods", "-l", f"fms-perf.dev/job={deleted}", "--wait=false")
-    survivor = next_training()
+    process = namespace.start_fms_perf("compare-images", image, image, *flags)
+    deleted = next_pod()
+    namespace.kubectl("wait", f"pod/{deleted}", "--for=condition=Ready", "--timeout=60s")
+    namespace.kubectl("delete", "pod", deleted, "--wait=false")
+    survivor = wait_until(lambda: (name := next_pod()) != deleted and name)
+    (words / "all").touch()
     lab.restart_api_server()
     stdout, stderr = process.communicate()
 
     assert (process.returncode, json.loads(stdout)["verdict"]) == (0, "unchanged"), stderr
-    trials = {trial.name: trial for trial in stored(namespace)}
-    assert "Resuming" in stderr and all(trials[trial.name] == trial for trial in before)
-    assert {name: trial.outcome for name, trial in trials.items() if trial.outcome != "ok"} == {deleted: "evicted"}
+    trials = {trial.placement.pods[0]: trial for trial in stored(namespace)}
+    assert "Resuming" in stderr and finished in trials.values()
+    assert {pod: trial.outcome for pod, trial in trials.items() if trial.outcome != "ok"} == {deleted: "evicted"}
     assert trials[survivor].steps == 15
     wait_until(lambda: not leftovers(namespace))
 
 
-@pytest.mark.parametrize(("tag", "copies", "verdict"), [("busy", 8, "regression"), ("slow", 2, "unchanged")])
-def test_jobs_that_contend_interfere_and_sleeping_ones_do_not(namespace, tag, copies, verdict):
-    flags = "--concurrency", copies, "--threshold", "30%", "--set", "decision.steps=20", "-o", "json"
-    found = result(namespace.fms_perf("compare-images", tag, *STANDIN, *flags), int(verdict == "regression"))
-    (entry,) = found["interference"]
-    assert (entry["slowdown"]["verdict"], entry["jobs"]) == (verdict, copies)
+def interference(process, code):
+    stdout, stderr = process.communicate()
+    assert process.returncode == code, stderr + stdout
+    (entry,) = json.loads(stdout)["interference"]
     assert entry["overlap"] > 0.8
+    return entry["slowdown"]["verdict"]
+
+
+def test_jobs_that_contend_interfere(namespace):
+    flags = "--concurrency", "8", "--threshold", "30%", "--set", "decision.steps=20", "-o", "json"
+    assert interference(namespace.start_fms_perf("compare-images", "busy", *STANDIN, *flags), 1) == "regression"
+
+
+def test_sleeping_jobs_do_not_interfere_and_a_regression_is_placed_at_its_gpu_count(namespace):
+    """The two commands share the cluster and the results folder."""
+    flags = *STANDIN, *SHORT, "--threshold", "60%", "-o", "json"
+    sleeping = namespace.start_fms_perf("compare-images", "slow", "--concurrency", "2", *flags)
+    found = result(namespace.fms_perf("compare-images", "fast", "multi", "--gpus", "1,2,4", *flags), 1)
+    speed = {entry["cell"]["gpus"]: entry["metrics"]["step_time"]["verdict"] for entry in found["comparisons"]}
+    assert speed == {1: "unchanged", 2: "regression", 4: "regression"}
+    assert any("2 GPUs" in finding["message"] for finding in found["findings"])
+    assert interference(sleeping, 0) == "unchanged"
 
 
 def test_more_jobs_than_gpus_are_refused_before_any_runs(namespace):
     done = namespace.fms_perf("compare-images", "fast", *STANDIN, "--concurrency", "9")
     assert (done.returncode, "the nodes have room for 8" in done.stderr, stored(namespace)) == (3, True, [])
-
-
-def test_a_regression_of_several_processes_is_placed_at_its_gpu_count(namespace):
-    flags = "--gpus", "1,2,4", "--threshold", "60%", "-o", "json"
-    found = result(namespace.fms_perf("compare-images", "fast", "multi", *STANDIN, *SHORT, *flags), 1)
-    speed = {entry["cell"]["gpus"]: entry["metrics"]["step_time"]["verdict"] for entry in found["comparisons"]}
-    assert speed == {1: "unchanged", 2: "regression", 4: "regression"}
-    assert any("2 GPUs" in finding["message"] for finding in found["findings"])

@@ -15,8 +15,7 @@ def test_64_jobs_at_once_with_whole_logs_and_three_watches(namespace, python_ima
     with lab.gpus(64), Trials(namespace, python_image) as trials:
         launch = {"steps": 6, "gate": 2}
         jobs = [trials.start(f"j{i}", launch=launch, workload={"args": {"step": 0.01, "steps": 6}}) for i in range(64)]
-        for job in jobs:
-            printed(job, '"waiting"')
+        wait_until(lambda: all('"waiting"' in job.logs[0].read_text() for job in jobs), timeout=400)
         assert {job.state().phase for job in jobs} == {"running"}
         assert sum(thread.name.startswith("watch-") for thread in threading.enumerate()) == 3
         for job in jobs:
@@ -24,7 +23,7 @@ def test_64_jobs_at_once_with_whole_logs_and_three_watches(namespace, python_ima
         for job in jobs:
             measured = measurement(job)
             assert (measured.outcome, measured.steps) == ("ok", 6)
-        for job in jobs[::8]:
+        for job in jobs[::4]:
             assert job.logs[0].read_text() == namespace.kubectl("logs", f"{job.name}-master-0").stdout
         for job in jobs:
             job.remove()

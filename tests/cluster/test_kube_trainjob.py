@@ -46,7 +46,7 @@ def test_strict_dry_run_and_a_trial_from_the_runtime(lab, namespace, python_imag
     rendered = namespace.fms_perf("render", python_image, "--backend", "trainjob", *everything).stdout
     with installed(upstream(release, "trainjobs"), upstream(release, "trainingruntimes")):
         dry_run = "create", "--dry-run=server", "--validate=strict", "-o", "yaml", "-f", "-"
-        _, runtime, _ = yaml.safe_load_all(namespace.kubectl(*dry_run, input=rendered).stdout)
+        runtime, _, _ = yaml.safe_load_all(namespace.kubectl(*dry_run, input=rendered).stdout)
         kept = runtime["spec"]["template"]["spec"]["replicatedJobs"][0]["template"]["spec"]
         assert (kept["backoffLimit"], kept["template"]["spec"]["nodeSelector"]) == (0, {"a": "b"})
 

@@ -39,13 +39,13 @@ def ending(monkeypatch, tmp_path):
         quiet = dict.fromkeys(("exit_code", "error", "lost"))
         return SimpleNamespace(**quiet, finished=True, terminated=threading.Event(), position=Position(), stop=list)
 
-    def ending(*updates, nodes=1, events=()):
+    def ending(*updates, nodes=1, started=None, events=()):
         tracker = SimpleNamespace(lock=threading.RLock(), cluster=SimpleNamespace(namespace="ns"), current=lambda: True)
         tracker.listen = tracker.forget = tracker.freeing = lambda *_: None
         tracker.events = lambda *_: list(events)
         made = {"metadata": {"name": "j", "creationTimestamp": THEN}, "spec": {}}
         followed = job.KubeJob(tracker, made, job.Shape(KINDS["job"], nodes, 1), tmp_path)
-        for update in [pod(rank) for rank in range(nodes)], *updates:
+        for update in [pod(rank) for rank in range(started or nodes)], *updates:
             followed.pods_changed(update, [])
         state = followed.state()
         return state.phase, state.outcome, state.exit_code
@@ -71,6 +71,14 @@ PREEMPTED = {"conditions": [{"type": "DisruptionTarget", "status": "True", "reas
 )
 def test_how_one_pod_ends(ending, update, outcome, code):
     assert ending([update]) == ("ended", outcome, code)
+
+
+@pytest.mark.parametrize(("finished", "outcome"), [("2026-01-01T00:00:05Z", None), ("2026-01-01T00:15:00Z", "evicted")])
+def test_a_pod_that_waited_in_vain_for_another_is_not_to_blame(ending, monkeypatch, finished, outcome):
+    monkeypatch.setattr(job, "_AFTERMATH", 0)
+    first = pod(code=1)
+    first["status"]["containerStatuses"][0]["state"]["terminated"]["finishedAt"] = finished
+    assert ending([first], nodes=2, started=1)[:2] == ("ended", outcome)
 
 
 def test_a_lost_node_is_not_waited_for(ending):

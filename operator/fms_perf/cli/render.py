@@ -63,6 +63,8 @@ def render(
         if len(launches) > _MOST_JOBS:
             raise UsageError(f"That is over {_MOST_JOBS} jobs at once. Use `fms-perf run`, or `render --as benchmark`.")
         objects = [item for launch in launches for item in by_hand.render(benchmark, launch)]
+        # Trainer's webhook needs a moment to learn of a runtime.
+        objects.sort(key=lambda item: item["kind"] != "TrainingRuntime")
     for item in objects if namespace else ():
         item["metadata"]["namespace"] = namespace
     sys.stdout.buffer.write(text.to_yaml(objects).encode())

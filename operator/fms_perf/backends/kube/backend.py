@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 _CONSTRAINTS = Resource("security.openshift.io/v1", "SecurityContextConstraints", "securitycontextconstraints", False)
 _IMAGE_USER = 1000
 """The uid of fms-hf-tuning's images. They give it by name, which Kubernetes cannot check against runAsNonRoot."""
+_WEBHOOK_LAG = 30
+"""Seconds for which Trainer's webhook, which reads from a cache, may not know of a new runtime."""
 
 
 class KubeBackend:
@@ -36,6 +38,7 @@ class KubeBackend:
         self._trackers: dict[Resource, Tracker] = {}
         self._resource = resources.JOBS
         self._jobs: list[KubeJob] = []
+        self._nodes: list[Object] | None = []
         self._pinned: dict[str, str] = {}
 
     def prepare(self, spec: Spec) -> None:
@@ -46,16 +49,12 @@ class KubeBackend:
                 f"The cluster has no {wanted.kind} ({wanted.plural}.{wanted.group}). It offers {' and '.join(offered)}."
             )
         if spec.cluster.queue:
-            groups = {group["name"] for group in self.cluster.request("GET", "/apis")["groups"]}
-            if "kueue.x-k8s.io" not in groups:
-                raise RunError(f"The cluster has no Kueue, so the queue {spec.cluster.queue} would never admit a job.")
+            self._check_queue(spec.cluster.queue)
         for launch in cache.fetches(spec):
             pinned = dataclasses.replace(launch, variant=self.resolve(spec, launch.variant))
             name = launch.job_name(self._benchmark, self._run)
             cache.fill(functools.partial(self._start, name, pinned, fetch=True), launch)
-        for tracker in self._trackers.values():
-            tracker.close()
-        self._trackers.clear()
+        self.close()  # the fetch jobs' watches
 
     def resolve(self, spec: Spec, variant: Variant) -> Variant:
         image = spec.image_of(variant) or ""
@@ -72,8 +71,8 @@ class KubeBackend:
         if len(together) < 2:
             return
         pods = [pod for launch in together for pod in [self._build("fit", launch).pod] * launch.workload.nodes]
-        nodes = None if together[0].spec.cluster.autoscaled else self._optional(resources.NODES)
-        if cause := capacity.shortfall(pods, nodes, self._optional(resources.QUOTAS) or []):
+        nodes = None if together[0].spec.cluster.autoscaled else self.cluster.list_if_allowed(resources.NODES)
+        if cause := capacity.shortfall(pods, nodes, self.cluster.list_if_allowed(resources.QUOTAS) or []):
             raise RunError(f"{len(together)} jobs cannot run at once: {cause}. Lower the concurrency.")
 
     def start(self, name: str, launch: Launch, folder: Path) -> KubeJob:
@@ -98,17 +97,21 @@ class KubeBackend:
     def _origin(self) -> Origin:
         return Origin(self._benchmark, self._run, user=None if self.cluster.serves(_CONSTRAINTS) else _IMAGE_USER)
 
-    @functools.cached_property
-    def _nodes(self) -> list[Object] | None:
-        return self._optional(resources.NODES)
+    def _check_queue(self, name: str) -> None:
+        """A job in a queue that is not there would wait for ever."""
+        version = self.cluster.group_version("kueue.x-k8s.io")
+        if not version:
+            raise RunError(f"The cluster has no Kueue, so the queue {name} would never admit a job.")
+        queues = self.cluster.list_if_allowed(Resource(version, "LocalQueue", "localqueues"))
+        if queues is not None and name not in (names := [queue["metadata"]["name"] for queue in queues]):
+            known = ", ".join(names) or "none"
+            raise RunError(f"There is no LocalQueue {name} in {self.cluster.namespace}. Its queues: {known}.")
 
-    def _optional(self, resource: Resource) -> list[Object] | None:
-        try:
-            return self.cluster.list(resource)
-        except ApiError as error:
-            if error.status != 403:
-                raise
-            return None
+    def _oversized(self, pod: Object) -> bool:
+        """The list of nodes can be long, so it is read again only when it says no."""
+        if self._nodes is not None and not capacity.room(pod, self._nodes):
+            self._nodes = self.cluster.list_if_allowed(resources.NODES)
+        return self._nodes is not None and not capacity.room(pod, self._nodes)
 
     def _build(self, name: str, launch: Launch, *, fetch: bool = False) -> Manifests:
         origin = dataclasses.replace(self._origin, labels={resources.ATTEMPT: secrets.token_hex(4)})
@@ -125,7 +128,7 @@ class KubeBackend:
             nodes=1 if fetch else workload.nodes,
             gpus=0 if fetch else workload.gpus * workload.nodes,
             pinned=bool(launch.nodes),
-            oversized=self._nodes is not None and not capacity.room(built.pod, self._nodes),
+            oversized=self._oversized(built.pod),
             autoscaled=cluster.autoscaled,
             holds=cluster.hold and not fetch,
         )
@@ -152,12 +155,16 @@ class KubeBackend:
         """The children come first, so that the pod never waits for one."""
         for child in built.children:
             self._create_child(child, self._owners)
-        try:
-            return self.cluster.create(built.kind.resource, _owned(built.job, self._owners))
-        except ApiError as error:  # a request that was repeated may have arrived twice
-            if error.status == 409 and (job := self._existing(built)):
-                return job
-            raise
+        deadline = time.monotonic() + _WEBHOOK_LAG
+        while True:
+            try:
+                return self.cluster.create(built.kind.resource, _owned(built.job, self._owners))
+            except ApiError as error:
+                if error.status == 409 and (job := self._existing(built)):  # a repeated request arrived twice
+                    return job
+                if "must be created before" not in str(error) or time.monotonic() > deadline:
+                    raise
+            time.sleep(0.1)
 
     def _create_child(self, child: Object, owners: list[Object]) -> None:
         resource, name = BY_KIND[child["kind"]], child["metadata"]["name"]

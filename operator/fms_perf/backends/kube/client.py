@@ -23,6 +23,7 @@ SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 PATIENCE = 120.0
 """Seconds for which a server that has answered before may be away, as in a restart or an upgrade."""
 _SETTLING = 10.0  # a server that has just come back refuses everyone until it has read its roles
+_HICCUP = 15.0  # an internal error is as a rule a webhook that restarts, or an election in etcd
 _TRANSIENT = {429, 502, 503, 504}
 
 
@@ -64,6 +65,14 @@ class Cluster:
     def get(self, resource: Resource, name: str) -> Object | None:
         return self._unless_missing("GET", self.path(resource, name))
 
+    def list_if_allowed(self, resource: Resource) -> list[Object] | None:
+        try:
+            return self.list(resource)
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            return None
+
     def list(self, resource: Resource, labels: str = "", fields: str = "") -> list[Object]:
         return self.request("GET", self.path(resource), labelSelector=labels, fieldSelector=fields)["items"] or []
 
@@ -85,6 +94,11 @@ class Cluster:
         offered = self._unless_missing("GET", resource.root) or {"resources": []}
         return any(entry["name"] == resource.plural for entry in offered["resources"])
 
+    def group_version(self, group: str) -> str | None:
+        """The preferred apiVersion of an API group, if the cluster has the group."""
+        found = self._unless_missing("GET", f"/apis/{group}")
+        return str(found["preferredVersion"]["groupVersion"]) if found else None
+
     def request(self, method: str, path: str, body: Object | None = None, **query: str) -> Object:
         """Any call. One that finds a known server away is repeated until PATIENCE runs out."""
         began = time.monotonic()
@@ -95,9 +109,12 @@ class Cluster:
             except Unreachable:
                 if not self._reached or time.monotonic() - began > PATIENCE:
                     raise
-                time.sleep(0.5)
+            except ApiError as error:
+                if error.status != 500 or time.monotonic() - began > _HICCUP:
+                    raise
             except ValueError:
                 raise RunError(f"{self.host} does not answer like a Kubernetes API server.") from None
+            time.sleep(0.5)
 
     def stream(self, path: str, *, timeout: float, **query: str) -> urllib3.BaseHTTPResponse:
         """One try at a watch or a log. Reading it raises urllib3's errors, also after `timeout` s of silence."""

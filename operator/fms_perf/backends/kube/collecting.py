@@ -13,6 +13,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from fms_perf import logs
+from fms_perf.backends.base import State
 from fms_perf.backends.kube import resources
 from fms_perf.backends.kube.by_hand import TICKET, Ticket
 from fms_perf.backends.kube.client import Cluster
@@ -111,7 +112,7 @@ def _kind(batch: Batch) -> Kind:
 
 
 def _wait(jobs: Sequence[KubeJob]) -> None:
-    shown = {}
+    shown: dict[str, State] = {}
     while True:
         time.sleep(0.25)  # first, since a job that is over counts as running until its log has been read
         states = {job.name: state for job in jobs if (state := job.state()).phase != "ended"}

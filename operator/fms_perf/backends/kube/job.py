@@ -20,6 +20,8 @@ _AFTERMATH = 15
 """Seconds after a pod's failure in which the cluster may yet name a cause, and the other pods say their last."""
 _HELD_AFTERMATH = 3
 _NO_CONTROLLER = 60
+_RENDEZVOUS = 120
+"""A pod that fails after this many seconds, with another still to start, is taken to have timed out waiting for it."""
 
 
 @dataclass(frozen=True)
@@ -166,6 +168,9 @@ class KubeJob:
         for pod in self._pods.values():
             if code and (container_state(pod, self._container, "terminated") or {}).get("reason") == "OOMKilled":
                 return State("ended", f"The pod {pod['metadata']['name']} was OOMKilled.", "host-oom", code)
+        span = self.placement()
+        if len(self._followers) < self._shape.nodes and span.finished - span.started > _RENDEZVOUS:
+            return State("ended", f"The pods of {self.name} gave up waiting for one that never started.", "evicted")
         if not code and not self._gone and any(follower.exit_code is None for follower in self._followers.values()):
             return State("ended", f"The end of the log of {self.name} could not be read.", "evicted")
         return State("ended", exit_code=code)
@@ -266,9 +271,11 @@ class KubeJob:
         if self._shape.holds and self._ended and self._ended.exit_code and not self._ended.outcome:
             self.held = True
             log.warning(
-                "Holding the failed trial and its GPUs: `oc rsh -n %s %s`. `fms-perf clean` frees them.",
+                "Holding the failed trial and its GPUs: `oc rsh -n %s %s`. To free them: `fms-perf clean --all "
+                "--name %s`.",
                 cluster.namespace,
                 self.placement().pods[0],
+                label(self._job, resources.BENCHMARK),
             )
         else:
             cluster.delete(self._shape.kind.resource, self.name)
