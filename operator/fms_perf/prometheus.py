@@ -65,7 +65,7 @@ class Prometheus:
             try:
                 session.mount(self.url, _Trusting(self.authorities))
                 return list(client.custom_query(promql, parameters))
-            except (requests.RequestException, ssl.SSLError) as error:
+            except web.FAILURES as error:
                 raise self.failure(f"cannot be reached: {web.cause(error, ca_variable=CA)}") from None
 
     def _require_whole(self, answer: requests.Response, **_: object) -> None:

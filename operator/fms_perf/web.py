@@ -9,6 +9,10 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import requests
+from urllib3.exceptions import LocationParseError
+
+FAILURES = (requests.RequestException, LocationParseError, ssl.SSLError)
+"""What a request can raise. requests does not wrap them all."""
 
 
 class Authorization(requests.auth.AuthBase):
@@ -50,8 +54,10 @@ def is_token(text: str) -> bool:
 
 def cause(error: BaseException, *, ca_variable: str) -> str:
     """Why a request failed, in a few words and without its URL, which may hold a secret."""
-    while inner := error.__cause__ or error.__context__:
+    while not isinstance(error, LocationParseError) and (inner := error.__cause__ or error.__context__):
         error = inner
+    if isinstance(error, LocationParseError):
+        return "its address is not valid"
     if isinstance(error, ssl.SSLCertVerificationError):
         return f"its certificate is not trusted ({error.verify_message.rstrip('.')}); {ca_variable} can name a CA file"
     if isinstance(error, ssl.SSLError):

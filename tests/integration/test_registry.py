@@ -66,6 +66,11 @@ def test_a_reference_cannot_reach_outside_its_repository(text):
     assert not set("?#%@\n") & set(f"{found.host}{found.path}{found.tag}")
 
 
+def test_a_host_that_cannot_exist_is_a_usage_error():
+    with pytest.raises(UsageError, match="not an image reference"):
+        registry.pin("quay..invalid/a/b:1")
+
+
 def test_a_digest_is_not_looked_up():
     with serve(lambda request: MISSING) as server:
         assert registry.pin(f"{server.host}/a/b:1@{DIGEST}") == f"{server.host}/a/b@{DIGEST}"

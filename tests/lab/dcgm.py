@@ -73,7 +73,7 @@ def prometheus(folder, target, *, honor_labels=False, web=None):
     (folder / "web.yml").write_text(json.dumps(web or {}))
     with socket.create_server(("127.0.0.1", 0)) as free:
         host = f"127.0.0.1:{free.getsockname()[1]}"
-    command = ["prometheus", f"--web.listen-address={host}", "--web.config.file=web.yml"]
+    command = ["prometheus", f"--web.listen-address={host}", "--web.config.file=web.yml", "--log.level=warn"]
     with subprocess.Popen(command, cwd=folder) as process:
         process.url = f"http://{host}"
 

@@ -60,7 +60,7 @@ class Repository(requests.Session):
                     if self._authorization == sent:
                         self._authorization = self._answer_challenge(answer.headers.get("WWW-Authenticate", ""))
                 answer = self._send(method, path, self._authorization)
-        except requests.RequestException as error:
+        except web.FAILURES as error:
             raise self.unreachable(web.cause(error, ca_variable="REQUESTS_CA_BUNDLE")) from None
         return answer
 

@@ -11,7 +11,8 @@ TAG = r"\w[\w.-]{0,127}"
 DIGEST = r"sha256:[0-9a-f]{64}"
 
 _PART = r"[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*"
-_HOST = r"(?=[^/]*[.:]|localhost/)[A-Za-z0-9][A-Za-z0-9.-]*(?::\d{1,5})?"
+_LABEL = r"[A-Za-z0-9][A-Za-z0-9-]{0,62}"
+_HOST = rf"(?=[^/]*[.:]|localhost/){_LABEL}(?:\.{_LABEL})*(?::\d{{1,5}})?"
 _REFERENCE = re.compile(
     rf"(?P<repository>(?:(?P<host>{_HOST})/)?(?P<path>{_PART}(?:/{_PART})*))"
     rf"(?::(?P<tag>{TAG}))?(?:@(?P<digest>{DIGEST}))?",

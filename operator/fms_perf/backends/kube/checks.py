@@ -153,7 +153,7 @@ class Checkup:
         if cause := capacity.shortfall(self._pods, None, quotas):
             return "failed", f"The pods do not fit: {cause}.", "Lower --gpus or --concurrency, or ask for more quota."
         if cause := capacity.shortfall(self._pods, None, [_unused(quota) for quota in quotas]):
-            return "warning", f"Other jobs hold the quota: {cause} more.", "Wait for them, or run `fms-perf clean`."
+            return "warning", f"Other jobs hold the quota: {cause} more.", "Wait, or see `oc get pods` for them."
         if (unstated := _unstated(self._built.pod, quotas)) and self._listed(_LIMIT_RANGES) == []:
             step = "Give them under resources in podTemplate's container `pytorch`."
             return "failed", f"A quota refuses pods that do not state {', '.join(unstated)}.", step

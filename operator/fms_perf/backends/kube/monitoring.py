@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 from fms_perf import gpu_metrics, web
 from fms_perf.backends.kube import client
 from fms_perf.backends.kube.client import ApiError, Cluster
-from fms_perf.backends.kube.resources import Object
+from fms_perf.backends.kube.resources import CONFIG_MAPS, Object
 from fms_perf.errors import RunError, UsageError
 from fms_perf.prometheus import CA, Prometheus
 from fms_perf.trial import GpuSeries, Trial
@@ -19,6 +19,7 @@ TOKEN = "FMS_PERF_PROMETHEUS_TOKEN"
 # Not port 9092: it shows one namespace's series, and DCGM's belong to the exporter's.
 _SERVICE = "https://thanos-querier.openshift-monitoring.svc:9091"
 _ROUTE = "/apis/route.openshift.io/v1/namespaces/openshift-monitoring/routes/thanos-querier"
+_INGRESS_CA = "/api/v1/namespaces/openshift-config-managed/configmaps/default-ingress-cert"
 _BY_HAND = f"Pass --prometheus-url, with a token in {TOKEN}"
 
 
@@ -64,7 +65,7 @@ def _own_authority() -> list[str]:
     if not (path := os.environ.get(CA)):
         return []
     try:
-        found = _certificates(Path(path))
+        found = _certificates(Path(path).read_bytes())
     except OSError as error:
         raise UsageError(f"Cannot read {path}, which {CA} names: {error.strerror}.") from None
     if not found:
@@ -72,8 +73,8 @@ def _own_authority() -> list[str]:
     return found
 
 
-def _certificates(path: Path) -> list[str]:
-    blocks = re.findall(rb"-----BEGIN CERTIFICATE-----[\w\s+/=]+-----END CERTIFICATE-----", path.read_bytes())
+def _certificates(bundle: bytes) -> list[str]:
+    blocks = re.findall(rb"-----BEGIN CERTIFICATE-----[\w\s+/=]+-----END CERTIFICATE-----", bundle)
     return [block.decode() for block in blocks]
 
 
@@ -85,22 +86,17 @@ def _thanos(cluster: Cluster) -> Prometheus:
     if api_ca and Path(api_ca).parent == client.SERVICE_ACCOUNT:
         url = _SERVICE
         service_ca = client.SERVICE_ACCOUNT / "service-ca.crt"
-        authorities += _certificates(service_ca) if service_ca.exists() else []
+        authorities += _certificates(service_ca.read_bytes()) if service_ca.exists() else []
     else:
         if not (host := _readable(cluster, _ROUTE).get("spec", {}).get("host")):
             raise RunError(
                 f"The route thanos-querier in openshift-monitoring is missing or may not be read. {_BY_HAND}."
             )
         url = f"https://{host}"
-        authorities += _certificates(Path(api_ca)) if api_ca else []
-        # Each of these may hold the CA of the routes, and who may read them differs between clusters.
-        for namespace, name in (
-            ("openshift-config-managed", "default-ingress-cert"),
-            (cluster.namespace, "kube-root-ca.crt"),
-        ):
-            authorities += (
-                _readable(cluster, f"/api/v1/namespaces/{namespace}/configmaps/{name}").get("data", {}).values()
-            )
+        authorities += _certificates(Path(api_ca).read_bytes()) if api_ca else []
+        # Either may hold the CA of the routes, and who may read them differs between clusters.
+        for path in _INGRESS_CA, cluster.path(CONFIG_MAPS, "kube-root-ca.crt"):
+            authorities += _certificates("\n".join(_readable(cluster, path).get("data", {}).values()).encode())
     advice = "An administrator can allow it: `oc adm policy add-cluster-role-to-user cluster-monitoring-view USER`"
     return Prometheus(url, cluster.authorization, authorities, advice)
 
