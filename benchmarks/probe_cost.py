@@ -6,8 +6,8 @@ PYTHON is an interpreter with torch and transformers; by default transformers 4.
 there is one. It takes about 25 s.
 
 The cost is far below the noise between two runs, so it is timed in place: a clock outside each of the probe's hooks,
-less a clock inside it, with the caches as cold as training leaves them. The clocks' own cost counts against the probe,
-and so does the CPU time of the entrypoint, which passes the records on.
+less a clock inside it, less the same difference around no hook at all. The caches are as cold as training leaves them.
+The CPU time of the entrypoint, which passes the records on, counts too.
 """
 
 import json
@@ -60,8 +60,9 @@ def train():
             if state.global_step == WARM_UP + STEPS:
                 print("cost", json.dumps({name: (last - self.first[name]) / STEPS for name, last in reading().items()}))
 
-    clock(trainer, "training_step", -1)
-    clock(trainer, "compute_loss", -1)
+    for name in "training_step", "compute_loss":
+        clock(trainer, name, +1)
+        clock(trainer, name, -2)
     trainer.add_callback(Clocks())
     trainer.train()
 

@@ -16,16 +16,16 @@ ALLOCATOR_COUNTERS = ("num_alloc_retries", "num_ooms", "num_device_alloc", "num_
 class HostMeter:
     """For training on any device whose memory and queue we cannot see."""
 
-    lag = 0
-    """Steps by which the values of `fetch` should be read late."""
+    queued = False
+    """Whether the values of `fetch` arrive later."""
 
     def __init__(self) -> None:
         self._page = resource.getpagesize()
         self._statm = os.open("/proc/self/statm", os.O_RDONLY) if sys.platform == "linux" else None
 
-    def fetch(self, scalars: list[Any]) -> Callable[[], float]:
-        """Starts to read these tensors, and returns the function that gives their sum."""
-        return lambda: sum(map(float, scalars))
+    def fetch(self, scalars: list[Any]) -> Callable[[], list[float]]:
+        """Starts to read these tensors or numbers, and returns the function that gives their values."""
+        return lambda: list(map(float, scalars))
 
     def memory(self) -> dict[str, Any]:
         if self._statm is None:
@@ -43,7 +43,7 @@ class HostMeter:
 
 
 class CudaMeter(HostMeter):
-    lag = 1
+    queued = True
 
     def __init__(self, device: Any) -> None:
         super().__init__()
@@ -51,18 +51,18 @@ class CudaMeter(HostMeter):
         self._device = device
         self._allocated = self._reserved = 0
 
-    def fetch(self, scalars: list[Any]) -> Callable[[], float]:
+    def fetch(self, scalars: list[Any]) -> Callable[[], list[float]]:
         if not scalars or not all(getattr(scalar, "is_cuda", False) for scalar in scalars):
             return super().fetch(scalars)
         copy = self._torch.stack(scalars).to("cpu", non_blocking=True)
         copied = self._torch.cuda.Event()
         copied.record(self._torch.cuda.current_stream(scalars[0].device))
 
-        def total() -> float:
+        def values() -> list[float]:
             copied.synchronize()
-            return float(sum(copy.flatten().tolist()))
+            return list(map(float, copy.flatten().tolist()))
 
-        return total
+        return values
 
     def memory(self) -> dict[str, Any]:
         return {**super().memory(), "gpu_memory": self._statistics()["allocated_bytes"]["all"]["current"]}

@@ -11,7 +11,6 @@ import math
 import os
 import sys
 import time
-from collections import deque
 from contextlib import suppress
 from pathlib import Path
 from time import perf_counter
@@ -19,6 +18,7 @@ from typing import Any, Callable, NoReturn
 
 import fmsperf_environment as environment
 from fmsperf_arguments import effective
+from fmsperf_ledger import Ledger, optional
 from fmsperf_meters import CudaMeter, HostMeter, count_tokens
 from fmsperf_records import emit, note, phases, read_settings, send
 
@@ -67,21 +67,6 @@ def harmless(method: Callable[..., None]) -> Callable[..., None]:
     return guarded
 
 
-def optional(method: Callable[..., Any]) -> Callable[..., Any]:
-    """For one reading among others. An error there costs only that reading, so that the ranks still stop together."""
-    failed: list[Exception] = []
-
-    @functools.wraps(method)
-    def guarded(*args: Any) -> Any:
-        try:
-            return None if failed else method(*args)
-        except Exception as error:
-            failed.append(error)
-            note("probe-error", f"The probe goes on without its {method.__name__.strip('_')} step: {error!r}")
-
-    return guarded
-
-
 class Probe:
     def __init__(self, trainer: Any, settings: dict[str, Any]) -> None:
         self.trainer = trainer
@@ -89,8 +74,7 @@ class Probe:
         self.gate: int | None = settings["gate"]
         self.recording, self.finished = True, False
         self.rank = self.step = 0
-        self.meter = HostMeter()
-        self.pending: deque[tuple[dict[str, Any], dict[str, Callable[[], float]]]] = deque()
+        self.ledger: Ledger
         self.profiler: Any = None
         self.profiled_from = max(1, (settings["steps"] or 25) // 5)
         self.forward_ended = 0.0
@@ -101,6 +85,8 @@ class Probe:
         phases.end("model")
         trainer = self.trainer
         self.rank = trainer.args.process_index
+        device = trainer.args.device
+        self.ledger = Ledger(self.rank, CudaMeter(device) if device.type == "cuda" else HostMeter())
         trainer.add_callback(self)
         training_step, compute_loss = trainer.training_step, trainer.compute_loss
 
@@ -126,8 +112,7 @@ class Probe:
 
     @harmless
     def on_train_begin(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
-        if args.device.type == "cuda":
-            self.meter = CudaMeter(args.device)
+        self.ledger.write()  # What an earlier attempt of auto_find_batch_size left.
         if args.world_size > 1:
             self._discount_waiting()
         if self.rank == 0:
@@ -153,15 +138,12 @@ class Probe:
         self.step += 1
         record = {
             "step": self.step,
-            "rank": self.rank,
-            "seconds": round(now - self.started, 7),
+            "seconds": now - self.started,
             "ended": time.time(),
-            "compute_seconds": round(self.computed, 7),
+            "compute_seconds": self.computed,
             "padded_tokens": self.padded,
-            **(self._memory() or {}),
         }
-        self.pending.append((record, self._fetch() or {}))
-        self._flush(keep=self.meter.lag)
+        self.ledger.add(record, self.tokens, self.losses)
         if self.step == self.gate:
             self._wait_at_gate()
             now = perf_counter()
@@ -174,8 +156,8 @@ class Probe:
     @harmless
     def report(self) -> None:
         """Says all that is known. Memory is a result of a failed trial too."""
-        self._flush()
-        self._peaks()
+        self.ledger.write()
+        self.ledger.peaks()
 
     @harmless
     def finish(self, stopped: bool, metrics: dict[str, Any]) -> None:
@@ -197,35 +179,12 @@ class Probe:
         self.tokens += tokens
         self.padded += padded
 
-    @optional
-    def _memory(self) -> dict[str, Any]:
-        return self.meter.memory()
-
-    @optional
-    def _peaks(self) -> None:
-        emit("peaks", rank=self.rank, **self.meter.peaks())
-
-    @optional
-    def _fetch(self) -> dict[str, Callable[[], float]]:
-        terms = {"tokens": self.tokens, "loss": self.losses}
-        return {name: self.meter.fetch(scalars) for name, scalars in terms.items() if scalars}
-
-    @optional
-    def _read(self, fetched: dict[str, Callable[[], float]]) -> dict[str, float | None]:
-        totals = {name: total() for name, total in fetched.items()}
-        return {name: total if math.isfinite(total) else None for name, total in totals.items()}
-
     def _start_step(self, now: float) -> None:
         self.started = now
         self.computed = self.excluded = 0.0
         self.padded = 0
         self.tokens: list[Any] = []
         self.losses: list[Any] = []
-
-    def _flush(self, keep: int = 0) -> None:
-        while len(self.pending) > keep:
-            record, fetched = self.pending.popleft()
-            emit("step", **record, **(self._read(fetched) or {}))
 
     @optional
     def _discount_waiting(self) -> None:
@@ -277,7 +236,7 @@ class Probe:
             self.profiler.start()
 
     def _wait_at_gate(self) -> None:
-        self._flush()
+        self.ledger.write()
         emit("gate", rank=self.rank)
         release = math.inf
         while (left := release - time.time()) > 0:

@@ -11,6 +11,7 @@ import json
 import os
 import threading
 import time
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -51,13 +52,27 @@ def note(topic: str, message: str) -> None:
     emit("note", topic=topic, message=message)
 
 
-def write(record: str) -> None:
-    """Writes the text of a JSON object as one line. In the log, lines are numbered, so that a lost one shows."""
+def write(*records: str) -> None:
+    """Writes the text of each JSON object as a line. In the log, lines are numbered, so that a lost one shows."""
     if CHANNEL in os.environ:
-        send(f"\n{MARK}{record}\n".encode())
+        for block in _blocks(records):
+            send(block)
         return
     with _logging, suppress(OSError):
-        os.write(1, f'\n{MARK}{record[:-1]}, "n": {next(_numbers)}}}\n'.encode())
+        for block in _blocks(f'{record[:-1]}, "n": {next(_numbers)}}}' for record in records):
+            os.write(1, block)
+
+
+def _blocks(records: Iterable[str]) -> Iterator[bytes]:
+    """As few atomic writes as hold the lines. Each starts a line, since a progress bar may have left one open."""
+    block = ""
+    for record in records:
+        if block and len(block) + len(record) > LONGEST_LINE:
+            yield f"{block}\n".encode()
+            block = ""
+        block += f"\n{MARK}{record}"
+    if block:
+        yield f"{block}\n".encode()
 
 
 def send(data: bytes) -> None:

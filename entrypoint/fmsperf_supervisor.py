@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -51,17 +52,14 @@ class Supervisor:
         for child in self._children:
             threading.Thread(target=self._await, args=(child,), daemon=True).start()
         running = len(self._children)
-        with os.fdopen(self._channel, "rb", closefd=False) as lines:
-            while running and not (self._ranks["parked"] and self._all("parked", "detached")):
-                line = lines.readline()
-                record = _parse(line)
-                if record.get("kind") == "exited":
-                    running -= 1
-                    if record["code"] and not (self.done and self._settings["workload"]["trainer"] != "command"):
-                        return _explain(record["pid"], record["code"])
-                elif record:
-                    write(line[len(MARK) : -1].decode())
-                    self._track(record)
+        for record in self._records():
+            if record["kind"] == "exited":
+                running -= 1
+                if record["code"] and not (self.done and self._settings["workload"]["trainer"] != "command"):
+                    return _explain(record["pid"], record["code"])
+            self._track(record)
+            if not running or (self._ranks["parked"] and self._all("parked", "detached")):
+                break
         if not self._ranks["begin"] and not self._ranks["detached"]:
             note("no-probe", "The command ran no transformers Trainer that the probe could see, so it ran to its end.")
         return 0
@@ -81,6 +79,18 @@ class Supervisor:
             for pid in orphans:
                 with suppress(OSError):
                     os.waitpid(pid, 0)
+
+    def _records(self) -> Iterator[dict[str, Any]]:
+        """Passes on all that arrives, and yields what is not a step."""
+        rest = ""
+        while True:
+            *lines, rest = (rest + os.read(self._channel, 2**16).decode()).split("\n")
+            records = [line[len(MARK) :] for line in lines if line.startswith(MARK)]
+            write(*(text for text in records if not text.startswith('{"kind": "exited"')))
+            for text in records:
+                if not text.startswith('{"kind": "step"'):
+                    with suppress(ValueError):  # Outside Linux, long writes of two ranks can mix.
+                        yield json.loads(text)
 
     def _await(self, child: subprocess.Popen[bytes]) -> None:
         # Sent through the channel, so that it arrives after all that the process wrote.
@@ -113,13 +123,6 @@ def _children() -> list[int]:
             if os.waitpid(int(process.name), os.WNOHANG) == (0, 0):
                 found.append(int(process.name))
     return found
-
-
-def _parse(line: bytes) -> dict[str, Any]:
-    try:
-        return dict(json.loads(line[len(MARK) :]))
-    except ValueError:
-        return {}
 
 
 def _explain(pid: int, code: int) -> int:

@@ -1,0 +1,84 @@
+"""The step records of one rank, from the readings to the log.
+
+They are written a few at a time. Between two steps the CPU's caches are cold, and there one record costs ten times
+what it costs in a row of them.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import json
+import math
+from typing import Any, Callable
+
+from fmsperf_meters import HostMeter
+from fmsperf_records import emit, note, write
+
+INTERVAL_SECONDS = 0.5
+FIRST_STEPS = 3
+"""These are written at once, as a sign of life."""
+Entry = tuple[dict[str, Any], dict[str, list[Any]]]
+"""A record, and the terms of the sums that it still lacks."""
+
+
+def optional(method: Callable[..., Any]) -> Callable[..., Any]:
+    """For one reading among others. An error there costs only that reading, so that the ranks still stop together."""
+    failed: list[Exception] = []
+
+    @functools.wraps(method)
+    def guarded(*args: Any) -> Any:
+        try:
+            return None if failed else method(*args)
+        except Exception as error:
+            failed.append(error)
+            note("probe-error", f"The probe goes on without one reading ({method.__name__.strip('_')}): {error!r}")
+
+    return guarded
+
+
+class Ledger:
+    def __init__(self, rank: int, meter: HostMeter) -> None:
+        self._rank, self._meter = rank, meter
+        self._entries: list[Entry] = []
+        self._requested: tuple[list[Entry], Any] = [], None
+        self._due = 0.0
+
+    def add(self, record: dict[str, Any], tokens: list[Any], losses: list[Any]) -> None:
+        record.update(self._memory() or ())
+        self._entries.append((record, {"tokens": tokens, "loss": losses}))
+        if record["ended"] >= self._due or record["step"] <= FIRST_STEPS:
+            self._due = record["ended"] + INTERVAL_SECONDS
+            self.write(wait=not self._meter.queued)
+
+    def write(self, wait: bool = True) -> None:
+        """Unless told to wait, leaves the newest entries for the next time, when the device has caught up."""
+        entries, readers = self._requested
+        self._requested, self._entries = (self._entries, self._request(self._entries)), []
+        if readers:
+            self._sums(entries, readers)
+        write(*(json.dumps({"kind": "step", **record, "rank": self._rank}) for record, _ in entries))
+        if wait and self._requested[0]:
+            self.write()
+
+    @optional
+    def peaks(self) -> None:
+        emit("peaks", rank=self._rank, **self._meter.peaks())
+
+    @optional
+    def _memory(self) -> dict[str, Any]:
+        return self._meter.memory()
+
+    @optional
+    def _request(self, entries: list[Entry]) -> dict[str, Callable[[], list[float]]]:
+        fetch = self._meter.fetch
+        return {name: fetch([term for _, terms in entries for term in terms[name]]) for name in ("tokens", "loss")}
+
+    @optional
+    def _sums(self, entries: list[Entry], readers: dict[str, Callable[[], list[float]]]) -> None:
+        for name, read in readers.items():
+            values = iter(read())
+            for record, terms in entries:
+                if terms[name]:
+                    total = sum(itertools.islice(values, len(terms[name])))
+                    record[name] = total if math.isfinite(total) else None
