@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from fms_perf.judge.changes import MetricChange
 from fms_perf.judge.figures import Pair
 from fms_perf.judge.sequential import MIN_PAIRS, Decision, decide
-from fms_perf.spec.benchmark import MIN_PAIRS, DecisionRule
+from fms_perf.spec.benchmark import DecisionRule
 
 # Each metric's share of the allowance. All are better when lower.
 _SHARES = {"step_time": 0.6, "run_time": 0.6, "gpu_memory": 0.1, "host_memory": 0.15, "startup_time": 0.1, "loss": 0.05}
