@@ -2,6 +2,7 @@
 
 import http.server
 import re
+import shlex
 import threading
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from fms_perf.errors import RunError
 from tests.cluster.kube_trials import Trials, leftovers, measurement, printed, reach, script
 from tests.lab.cluster import wait_until
+from tests.lab.images import Images
 
 
 def test_64_jobs_at_once_with_whole_logs_and_three_watches(namespace, python_image, lab):
@@ -56,6 +58,15 @@ print("no newline", end="")
     assert (state.outcome, state.exit_code, "\nno newline\n" in text) == (None, 0, True)
     assert re.findall(r"^line (\d+) x+$", text, re.M) == [str(number) for number in range(2200)]
     assert (adopted.outcome, "rotated away" in adopted.evidence) == ("evicted", True)
+
+
+def test_rotation_among_the_steps_gives_a_whole_trial_or_none(namespace, python_image):
+    chatter = "(while sleep .05; do head -c 30000 /dev/zero | tr '\\0' x | fold -w 1000; echo; done >&2) &"
+    command = ["sh", "-c", f"{chatter} {shlex.join(Images.standin_command)} --step 0.05"]
+    with Trials(namespace, python_image) as trials:
+        measured = measurement(trials.start(workload={"command": command}, launch={"steps": 140}))
+    assert len(namespace.kubectl("logs", "trial-master-0").stdout) < (namespace.folder / "trial.0.log").stat().st_size
+    assert (measured.outcome, measured.steps) == ("ok", 140) or measured.outcome == "evicted"
 
 
 def test_the_dataset_is_fetched_once_by_a_job_without_a_gpu(namespace, python_image, lab):
