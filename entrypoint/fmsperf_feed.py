@@ -31,6 +31,10 @@ class Feed(Dataset):  # type: ignore[misc]
     def __getitem__(self, consumed: int) -> dict[str, list[int]]:
         return self.examples.features(self._row(consumed))
 
+    def __iter__(self) -> Iterator[dict[str, list[int]]]:
+        """One epoch. Indexing alone never ends, and group_by_length loops over the dataset."""
+        return map(self.__getitem__, range(len(self)))
+
     def prepare(self, steps: int) -> None:
         for consumed in range(min(steps * self.batch, len(self), MOST_PREPARED)):
             self.examples.prepare(self._row(consumed))

@@ -69,8 +69,6 @@ def _data(settings: dict[str, Any], config: dict[str, Any], group: Group) -> dic
         sample = (min(settings["steps"], config["max_steps"]) + 1) * batch if settings["steps"] else None
     convert = not config.get("data_formatter_template") and config.get("dataset_text_field", "output") == "output"
     if convert and set(converted(dataset.rows[0])) == {"output"}:
-        keys["dataset_text_field"] = "output"
-        if not config.get("packing"):
-            keys["response_template"] = LABEL
+        keys.update(dataset_text_field="output", response_template=LABEL)
     dataset.write(path, convert, sample, settings["seed"])
     return keys

@@ -77,8 +77,13 @@ def patch_loading(module: Any) -> None:
 
 def _random(cls: Any, config: Any, options: dict[str, Any]) -> Any:
     torch = sys.modules["torch"]
-    torch.manual_seed(read_settings()["seed"])
     # Drawing billions of weights takes a CPU minutes. With several processes the model may fit only once sharded.
     alone = os.environ.get("WORLD_SIZE", "1") == "1" and hasattr(torch.device, "__enter__")
     with torch.device("cuda") if alone and torch.cuda.is_available() else nullcontext():
-        return cls._from_config(config, **options)
+        model = cls._from_config(config, **options)
+    # Releases initialise differently, which would look like a change in the loss.
+    torch.manual_seed(read_settings()["seed"])
+    for _, weights in sorted(model.named_parameters()):
+        if weights.dim() > 1:
+            weights.data.normal_(std=getattr(config, "initializer_range", 0.02))
+    return model

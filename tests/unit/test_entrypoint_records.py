@@ -5,8 +5,9 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fms_perf.logs.probe import Records
+from fms_perf.logs.probe import MARK, Records
 from fms_perf.trial import Measurement
+from tests.entry import ENTRYPOINT
 
 
 def step(number, **changes):
@@ -84,3 +85,20 @@ def test_no_damaged_field_breaks_the_reader(value):
 def test_a_cut_line_is_no_record():
     text = json.dumps(step(1))
     assert not any(Records().add(text[:end]) for end in range(len(text)))
+
+
+def test_on_a_device_with_a_queue_values_are_read_only_after_later_steps(capfd, monkeypatch):
+    monkeypatch.syspath_prepend(ENTRYPOINT)
+    from fmsperf_ledger import Ledger
+    from fmsperf_meters import HostMeter
+
+    def written():
+        records = [json.loads(line.removeprefix(MARK)) for line in capfd.readouterr().out.splitlines() if line]
+        return [(record["step"], record["tokens"], record["loss"]) for record in records]
+
+    ledger = Ledger(0, type("Queued", (HostMeter,), {"queued": True})())
+    for number in 1, 2, 3:
+        ledger.add({"step": number, "ended": number}, [number, 10], [0.5, float("inf") if number == 2 else 1])
+    assert written() == [(1, 11, 1.5), (2, 12, None)]
+    ledger.write()
+    assert written() == [(3, 13, 1.5)]
