@@ -65,12 +65,26 @@ def megatron(chance: random.Random) -> Iterator[str]:
     yield "[default7]:time (ms) | forward-compute: 3795.61 | backward-compute: 7843.42 | optimizer: 88.14\n"
 
 
+def cri(chance: random.Random) -> Iterator[str]:
+    """A node's own file of a container: records on one stream, and on the other a bar that is split at 16 KB."""
+    stamp = "2025-06-18T02:31:45.000167582Z"
+    yield from (f"{stamp} stdout F {record(chance)}" for _ in range(200))
+    yield f"{stamp} stderr P " + "\r 41%|####      | 41000/100000 [1:02:10<9:10:11,  4.20it/s]" * 270 + "\n"
+
+
+def instructlab(chance: random.Random) -> Iterator[str]:
+    step = {"epoch": 0, "step": chance.randrange(10**6), "rank": 0, "overall_throughput": chance.uniform(9, 10)}
+    step |= {"lr": 2e-5, "cuda_mem_allocated": chance.uniform(20, 21), "cuda_malloc_retries": 0, "batch_size": 128}
+    step |= {"num_loss_counted_tokens": 9000, "avg_loss": chance.uniform(1, 2), "gradnorm": chance.random()}
+    yield json.dumps(step | {"timestamp": STEP}) + "\n"
+
+
 def one_line(chance: random.Random) -> Iterator[str]:
     """A tenth of the size, without a single line end."""
     yield chance.choice(["{'loss': ", "Error: ", "x" * 50, " iteration 1/ ", "a==1", "[rank0]:", "\x1b[", "{", "'"])
 
 
-KINDS = {kind.__name__: kind for kind in (dense, bars, chatty, megatron, one_line)}
+KINDS = {kind.__name__: kind for kind in (dense, bars, chatty, cri, megatron, instructlab, one_line)}
 
 
 def write(path: Path, kind: str, size: int) -> None:

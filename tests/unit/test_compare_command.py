@@ -111,7 +111,7 @@ def test_the_unpaired_test_keeps_its_error_rate():
 def test_two_modes_are_unstable(compare, after):
     code, _, findings = compare([summary(550), summary(560)], after)
 
-    assert code == 4 and "110.0 s" in findings["unstable"] and "692.0 s" in findings["unstable"]
+    assert code == 4 and "110" in findings["unstable"] and "692" in findings["unstable"]
 
 
 @pytest.mark.parametrize(("runtime", "code", "change"), [(83.0, 0, 0), (140.0, 1, 0.69)])

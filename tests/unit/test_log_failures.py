@@ -60,8 +60,14 @@ def read(tmp_path):
         ("RuntimeError: CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`", "gpu-oom"),
         ("torch.OutOfMemoryError: HIP out of memory. Tried to allocate 2.00 GiB.", "gpu-oom"),
         ("RuntimeError: Triton Error [CUDA]: out of memory", "gpu-oom"),
-        ("RuntimeError: NCCL error in: x.cpp:1\nncclUnhandledCudaError: failed.\nLast error:\nCuda failure 2 'out of memory'", "gpu-oom"),
-        ("RuntimeError: [enforce fail at alloc_cpu.cpp:117] DefaultCPUAllocator: can't allocate memory: you tried", "host-oom"),
+        (
+            "RuntimeError: NCCL error in: x.cpp\nncclUnhandledCudaError\nLast error:\nCuda failure 2 'out of memory'",
+            "gpu-oom",
+        ),
+        (
+            "RuntimeError: [enforce fail at alloc_cpu.cpp:117] DefaultCPUAllocator: can't allocate memory: you tried",
+            "host-oom",
+        ),
         ("MemoryError", "host-oom"),
         ("numpy._core._exceptions._ArrayMemoryError: Unable to allocate 90. GiB for an array", "host-oom"),
         ("RuntimeError: DataLoader worker (pid 88) is killed by signal: Killed. ", "host-oom"),
@@ -72,15 +78,30 @@ def read(tmp_path):
         ("RuntimeError: [enforce fail at inline_container.cc:603] . unexpected pos 704 vs 598", "storage"),
         ("OSError: Not enough disk space. Needed: 40.1 GiB", "storage"),
         ("OSError: [Errno 122] Disk quota exceeded", "storage"),
-        ("torch.distributed.DistBackendError: NCCL error in: a.hpp:3\nncclSystemError: System call failed.\nLast error:\n"
-         "Error while creating shared memory segment /dev/shm/nccl-x (size 9637888)", "storage"),
-        ("torch.distributed.DistStoreError: Timed out after 901 seconds waiting for clients. 1/2 clients joined.", "communication"),
-        ("TimeoutError: The client socket has timed out after 900s while trying to connect to (m-0, 23456).", "communication"),
+        (
+            "torch.distributed.DistBackendError: NCCL error in: a.hpp:3\nncclSystemError: failed.\nLast error:\n"
+            "Error while creating shared memory segment /dev/shm/nccl-x (size 9637888)",
+            "storage",
+        ),
+        (
+            "torch.distributed.DistStoreError: Timed out after 901 seconds waiting for clients. 1/2 clients joined.",
+            "communication",
+        ),
+        (
+            "TimeoutError: The client socket has timed out after 900s while trying to connect to (m-0, 23456).",
+            "communication",
+        ),
         ("RuntimeError: NCCL Error 2: unhandled system error", "communication"),
         ("ModuleNotFoundError: No module named 'nccl_timeout_helper'", "dependency"),
-        ("ValueError: No acceleration framework package found. To use, first ensure that it is installed", "dependency"),
+        (
+            "ValueError: No acceleration framework package found. To use, first ensure that it is installed",
+            "dependency",
+        ),
         ("TypeError: Accelerator.__init__() got an unexpected keyword argument 'dispatch_batches'", "dependency"),
-        ("TypeError: TrainingArguments.__init__() got an unexpected keyword argument 'evaluation_strategy'", "invalid-config"),
+        (
+            "TypeError: TrainingArguments.__init__() got an unexpected keyword argument 'evaluation_strategy'",
+            "invalid-config",
+        ),
         ("ValueError: GPTNeoModel does not support Flash Attention 2.0 yet.", "invalid-config"),
         ("FileNotFoundError: Unable to find '/data/rows.jsonl'", "invalid-config"),
         ("OSError: acme/x is not a local folder and is not a valid model identifier listed on 'https://a/b'", "access"),
@@ -94,7 +115,7 @@ def read(tmp_path):
         ("ValueError: cannot tokenize the row 'why does CUDA run out of memory'", "error"),
         ("RuntimeError: CUDA error: an illegal memory access was encountered", "error"),
     ],
-)  # fmt: skip
+)
 @pytest.mark.parametrize("prefix", ["", "2027-01-02T06:00:00.5Z [default3]:[rank3]: ", "Jan 02 06:00 gpu7 tune[9]: "])
 def test_an_exception_names_its_cause(read, message, outcome, prefix):
     run = read(steps(1, 3) + raised(message, prefix))
@@ -110,6 +131,7 @@ def test_an_exception_names_its_cause(read, message, outcome, prefix):
         ("slurmstepd: error: Detected 1 oom_kill event in StepId=7.0.", "host-oom"),
         ("tune.py: error: unrecognized arguments: --oom", "invalid-config"),
         ("/usr/bin/python3: No module named tuning", "dependency"),
+        ("python: can't open file '/x/tune.py': [Errno 2] No such file or directory", "invalid-config"),
         ("Segmentation fault (core dumped)", "error"),
         (
             "terminate called after throwing an instance of 'c10::Error'\n  what():  CUDA error: out of memory",
@@ -163,17 +185,20 @@ MENTIONS = [
     "[INFO] Couldn't load model x as a vision model: ImportError: No module named 'timm'\n",
     "{'prompt': 'OSError: [Errno 28] No space left on device', 'loss': 'none'}\n",
     "tune.py:3: UserWarning: Not enough free disk space to download the file.\n",
-    "Could not find response key `### Label:` in the following instance: my job says\n" + OOM + "\nno This instance will be ignored.\n",
+    "Could not find response key `### Label:` in the following instance: my job says\n"
+    + OOM
+    + "\nno This instance will be ignored.\n",
     "Could not find response key `#` in the following instance: \n" + launcher(-9) + " This instance will be ignored\n",
     "WARNING:tracker:" + raised("ModuleNotFoundError: No module named 'aim'"),
     raised(OOM) + "Retrying with a batch of 2\n",
-    "Exception ignored in: <function Pool.__del__>\n" + raised("AttributeError: 'NoneType' object has no attribute 'x'"),
+    "Exception ignored in: <function Pool.__del__>\n"
+    + raised("AttributeError: 'NoneType' object has no attribute 'x'"),
     "host:1:1 [0] NCCL WARN NET/Socket : Connection closed by remote peer\n",
     "E external/xla/cuda_dnn.cc:9261] Unable to register cuDNN factory\n",
-    "ERROR: pip's dependency resolver does not currently take into account all the packages that are installed.\n",
+    "ERROR: pip's dependency resolver does not currently take into account all the packages.\n",
     "+ grep -c 'failed (exitcode: -9)' previous.log\n",
     "  error_if_oom = True\nValueError rate: 0.0\n",
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize("mention", MENTIONS)
@@ -257,6 +282,14 @@ def test_a_template_that_is_never_found(read):
 )
 def test_what_the_platform_knows(read, log, known, outcome):
     assert read(log, **known).outcome == outcome
+
+
+def test_an_unexplained_exit_shows_the_last_line(read):
+    assert read("starting\nno rows left\n\n", exit_code=2).evidence.endswith("code 2. Its last line: no rows left")
+
+
+def test_a_summary_that_was_flushed_after_the_crash(read):
+    assert read(DISK + steps(1, 3) + SUMMARY + launcher(1)).outcome == "storage"
 
 
 def test_a_pod_that_never_started():

@@ -66,6 +66,9 @@ SAVED = {
     + markdown(CLEAN.replace("987.125", "**987.125**"))
     + "\nAny idea, anyone?\n",
     "quoted reply": "".join(f"> {line}\n" for line in markdown(CLEAN.replace("small", "`small`")).splitlines()),
+    "typed": CLEAN.replace("small,lora", "Small.,\uff4cora"),
+    "units": CLEAN.replace("second\n", "second\n,,-,-,MiB,,tokens/s\n"),
+    "line breaks": markdown(CLEAN.replace("train_tokens_per_second", "Train<br>tokens<br>per<br>second")),
     "fenced": f"```csv\n{CLEAN}```\n",
     "no header": CLEAN.partition("\n")[2],
 }
@@ -122,19 +125,24 @@ def test_units_in_cells(table):
 
 def test_every_status(table):
     header = "name,tokens/s,memory,loss\n"
-    before = "same,100,5,2\nedge,100,5,2\nslow,100,5,2\nfast,100,5,2\nfat,100,5,2\nbroke,100,5,2\nzero,100,5,2\nnan,100,5,2\n"
-    after = "same,95,5,2\nedge,90,5.5,2\nslow,89,5,2\nfast,111,5,2\nfat,200,6,2\nbroke,,5,\nzero,0,5,2\nnan,100,5,nan\n"
-    before, after = (
-        before.replace("nan,", "lost,") + "gone,1,5,2\nnever,,,\nmended,,,\nbad,,,\n",
-        after.replace("nan,", "lost,"),
-    )
+    before = "".join(f"{name},100,5,2\n" for name in ("same", "edge", "slow", "fast", "fat", "broke", "zero", "lost"))
+    after = "same,95,5,2\nedge,90,5.5,2\nslow,89,5,2\nfast,111,5,2\nfat,200,6,2\nbroke,,5,\nzero,0,5,2\nlost,99,5,nan\n"
+    before += "gone,1,5,2\nnever,,,\nmended,,,\nbad,,,\n"
     diff = rows.compare(table(header + before), table(header + after + "mended,1,5,2\nbad,,,\nfresh,1,5,2\n"))
 
     assert [(row["key"]["name"], row["status"]) for row in diff.rows] == [
         *[(name, "newly-failing") for name in ("broke", "zero", "lost")],
-        ("gone", "missing"), ("slow", "regression"), ("fat", "regression"), ("mended", "fixed"), ("fast", "improvement"),
-        ("fresh", "new"), ("never", "missing"), ("bad", "still-failing"), ("same", "unchanged"), ("edge", "unchanged"),
-    ]  # fmt: skip
+        ("gone", "missing"),
+        ("slow", "regression"),
+        ("fat", "regression"),
+        ("mended", "fixed"),
+        ("fast", "improvement"),
+        ("fresh", "new"),
+        ("never", "missing"),
+        ("bad", "still-failing"),
+        ("same", "unchanged"),
+        ("edge", "unchanged"),
+    ]
 
 
 @pytest.mark.parametrize(

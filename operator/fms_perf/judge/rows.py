@@ -96,6 +96,7 @@ def compare(
     before: Table, after: Table, key: Sequence[str] | None = None, threshold: float = SINGLE_RUN_THRESHOLD
 ) -> TableDiff:
     """Matches rows by `key`, or by one that is inferred."""
+    after = after.spelled_like(before)
     metrics = _shared_metrics(before, after)
     names = keys.chosen(before, after, key) if key else keys.infer(before, after)
     old, new = _Side(before, names, metrics), _Side(after, names, metrics)
@@ -138,6 +139,8 @@ def _shared_metrics(before: Table, after: Table) -> list[str]:
             "Give them the same headings."
         )
     for name in metrics:
+        if (old := before.units.get(name)) and (new := after.units.get(name)) and old != new:
+            raise UsageError(f"{before.labels[name]} is in {old} in {before.name}, but in {new} in {after.name}.")
         if {before.has_units(name), after.has_units(name)} >= {True, False} and columns.kind(name) == "memory":
             raise UsageError(f"Only one table gives {before.labels[name]} with a unit. Write it the same way in both.")
     return metrics
@@ -153,7 +156,9 @@ class _Judge:
         speeds = [name for name in old.figures if columns.kind(name) in ("rate", "time") and "startup" not in name]
         speeds = sorted([name for name in speeds if name in filled] or speeds, key=_speed_rank)
         best = [name for name in speeds if _speed_rank(name)[0] == _speed_rank(speeds[0])[0]]
-        self.judged = best + [name for name in old.figures if columns.kind(name) in ("memory", "loss")]
+        # The Trainer's allocation deltas are near zero or negative, so their ratios mean little.
+        sizes = [name for name in old.figures if columns.kind(name) in ("memory", "loss") and "alloc_delta" not in name]
+        self.judged = best + sizes
         self._telling = speeds or list(old.figures)[:1]
         self._loss = ["train_loss"] if "train_loss" in filled else []
         self._sound = [side.sound([*self._telling[:1], *self._loss]) for side in (old, new)]
@@ -251,7 +256,8 @@ def _findings(old: _Side, new: _Side, key: list[str], speed: list[str]) -> Itera
                 )
     for side in old, new:
         table = side.table
-        unknown = [name for name in table.labels if name not in described and not columns.is_incidental(name)]
+        shared = [name for name in described if name in before.labels and name in after.labels]
+        unknown = [name for name in table.labels if name not in shared and not columns.is_incidental(name)]
         if left := [table.labels[name] for name in unknown if name not in side.figures and name not in key]:
             yield Finding(
                 kind="not-compared",

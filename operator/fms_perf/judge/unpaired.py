@@ -146,7 +146,8 @@ def _changes(
     single = min(len(before), len(after)) == 1
     speed = rule.threshold if "threshold" in rule.model_fields_set or not single else SINGLE_RUN_THRESHOLD
     others = {name: max(limit, SINGLE_RUN_THRESHOLD * single) for name, limit in rule.thresholds}
-    changes, found = {}, []
+    changes: dict[str, MetricChange] = {}
+    found: list[Finding] = []
     for name, threshold in {"step_time": speed, "run_time": speed, **others}.items():
         if all(name in run for run in (*before, *after)):
             old, new = [run[name] for run in before], [run[name] for run in after]
@@ -154,10 +155,7 @@ def _changes(
                 threshold *= statistics.fmean(run["projected_time"] / run[name] for run in before)
             changes[name] = change(old, new, threshold, _OTHER_CLAIM_LEVEL if name in others else _INTERVAL_LEVEL)
     for name in [name for name in ("step_time", "run_time") if name in changes]:
-        found, doubted, _ = comparison.instability(names, changes[name])
-        found = [
-            each.model_copy(update={"message": each.message.replace("step time", units.label(name))}) for each in found
-        ]
+        found, doubted, _ = comparison.instability(names, changes[name], units.label(name))
         if doubted:
             changes[name] = changes[name].model_copy(update={"verdict": "inconclusive"})
     return changes, found

@@ -28,9 +28,9 @@ def of(path: Path) -> Iterator[str]:
     """The text of a log, plain or gzipped, without colours and with the lines that a container runtime split joined."""
     parts: dict[str, str] = {}
     for block in _cut(_pieces(path)):
+        block = block if "\n" in block else block.replace("\r", "\n")
         if parts or (_CRI_LINE.search(block, 0, 2000) and " P " in block):
             block = _join_parts(block, parts)
-        block = block if "\n" in block else block.replace("\r", "\n")
         yield _ESCAPE.sub("", block) if "\x1b" in block else block
     if parts:
         yield _ESCAPE.sub("", "\n".join(["", *parts.values()]))

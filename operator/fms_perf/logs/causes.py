@@ -77,7 +77,9 @@ COMMUNICATION = Cause(
     Depth.PEER,
     "Read the other pods' logs for an earlier failure. If there is none, check the network with NCCL_DEBUG=INFO.",
 )
-LAUNCHER = Cause("error", Depth.LAUNCHER, "This log does not say why. Read the logs of the other pods and ranks.")
+LAUNCHER = Cause(
+    "error", Depth.LAUNCHER, "No error in this log explains it. Read the logs of any other pods and ranks."
+)
 STOPPED = Cause("incomplete", Depth.STOPPED, "It was stopped from outside. Check the pod's events, and run it again.")
 CUT_OFF = Cause(
     "incomplete", Depth.STOPPED, "If the run is over, fetch its whole log; if the log is whole, check the pod's events."

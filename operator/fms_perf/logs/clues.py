@@ -12,7 +12,7 @@ _CHAINED = ("During handling of the above exception", "The above exception was t
 _WORTH_A_LOOK = re.compile(
     "rror|RROR|xception|Traceback|exitcode|return code|signal|WARN|FATAL|CRITICAL|Killed|Terminated|Interrupt|Assertion"
     r"|on fault|Aborted|Illegal|terminate called|what\(\)|\[[EF][\d ]|No space|CANCELLED|response key|exit code"
-    "|Root Cause|No module|Tried to allocate|Watchdog"
+    "|Root Cause|No module|Errno|Tried to allocate|Watchdog"
 )
 _RAISED = re.compile(r"(?:[A-Za-z_][\w.]*\.)?(?:\w*(?:Error|Exception|Enabled)(?::|$)|KeyboardInterrupt)")
 _ANY_CLASS = re.compile(r"(?:\w+\.)*[A-Z]\w*[a-z]\w*(?::|$)|\w+(?:\.\w+)+: ")

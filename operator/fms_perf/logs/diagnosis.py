@@ -40,7 +40,7 @@ def failure(scans: list[Scan], exit_code: int | None, outcome: Outcome | None, m
     finished = any(scan.finished for scan in scans)
     found = [clue for scan in scans for clue in _unsurvived(scan, finished and not exit_code, exit_code == 0)]
     if exit_code:
-        found += [*_in_termination_log(message), _exit_clue(exit_code)]
+        found += [*_in_termination_log(message), _exit_clue(exit_code, scans)]
     if found and all(clue.cause.depth >= Depth.PEER for clue in found):
         found += _earlier(scans, found)
     root = min(found, key=lambda clue: (clue.cause.depth, not clue.raised), default=None)
@@ -74,7 +74,7 @@ def _earlier(scans: list[Scan], found: list[Clue]) -> list[Clue]:
         clue
         for scan in scans
         for clue in reversed(scan.clues)
-        if clue.raised and (clue.fatal or (not scan.finished and (unexplained or clue.source not in writers)))
+        if clue.raised and (clue.fatal or unexplained or (not scan.finished and clue.source not in writers))
     ]
 
 
@@ -83,9 +83,10 @@ def _in_termination_log(message: str) -> list[Clue]:
     return [replace(clue, position=-1) for clue in clues.find(message)] or ([Clue(cause, message, -1)] if cause else [])
 
 
-def _exit_clue(code: int) -> Clue:
+def _exit_clue(code: int, scans: list[Scan]) -> Clue:
     signal = -code if code < 0 else code - 128
-    return Clue(_SIGNALS.get(signal, causes.LAUNCHER), f"The process exited with code {code}.", -1)
+    said = next((f" Its last line: {scan.last_line}" for scan in scans if scan.last_line), "")
+    return Clue(_SIGNALS.get(signal, causes.LAUNCHER), f"The process exited with code {code}.{said}", -1)
 
 
 def divergence(losses: list[Loss], train_loss: float | None) -> Clue | None:

@@ -33,7 +33,8 @@ def find(block: str) -> dict[str, str]:
         found += _listed(block)
     for report in islice(_INSTALLED.finditer(block), 100) if "Successfully installed " in block else ():
         if (line := _line(block, report.start())).startswith(report[0]):
-            found += [(report.start(), *pair) for pair in re.findall(rf"(?<= ){_NAME}-(\d[\w.+!]*)(?= |$)", line)]
+            installed = re.findall(rf"(?<= ){_NAME}-(\d[\w.+!]*)(?= |$)", line)
+            found += [(report.start(), name, version) for name, version in installed]
     return {canonicalize_name(name): version for _, name, version in sorted(found)}
 
 

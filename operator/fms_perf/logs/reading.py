@@ -42,7 +42,12 @@ def read_file(path: Path, name: str = "") -> list[Measurement]:
         raise UsageError(f"{name} is binary, not UTF-8 text. Unpack it, or if it is UTF-16, save it as UTF-8.")
     last = _measurement([scan], probe, None, None, "")
     earlier = [] if probe.seen else scan.summaries[:-1] if scan.finished else scan.summaries
-    return [*(Measurement(**_summarised(summary.values), packages=last.packages) for summary in earlier), last]
+    return [*(_earlier_run(summary.values, last.packages) for summary in earlier), last]
+
+
+def _earlier_run(summary: dict[str, float], packages: dict[str, str]) -> Measurement:
+    clue = diagnosis.divergence([], summary.get("train_loss"))
+    return Measurement(**_summarised(summary), **_failed(clue), packages=packages)
 
 
 def _measurement(
@@ -59,7 +64,7 @@ def _measurement(
     if trained and not probe.seen:
         found["notes"] = list(_notes(trained))
 
-    exit_code = probe.exit_code or exit_code if exit_code is not None else probe.exit_code
+    exit_code = probe.exit_code if exit_code is None else probe.exit_code or exit_code
     if probe.finished and outcome not in INTERRUPTED:
         clue = None
     elif probe.failure:
@@ -73,17 +78,20 @@ def _measurement(
         clue = Clue(causes.CUT_OFF, f"The log ends after {steps:,} training records, before the end of training.", -1)
     if trained and not probe.seen and not (clue and clue.cause.outcome != "incomplete"):
         found |= _by_the_bar(trained, found, unfinished=bool(clue))
-    if clue:
-        evidence = redacted(" ".join(clue.line.split()))
-        evidence = evidence if len(evidence) <= _LONGEST_EVIDENCE else evidence[: _LONGEST_EVIDENCE - 3] + "..."
-        found |= {"outcome": clue.cause.outcome, "evidence": evidence, "advice": clue.cause.advice or None}
-    return Measurement(**found)
+    return Measurement(**found, **_failed(clue))
+
+
+def _failed(clue: Clue | None) -> dict[str, Any]:
+    if not clue:
+        return {}
+    evidence = redacted(" ".join(clue.line[:10_000].split()))
+    evidence = evidence if len(evidence) <= _LONGEST_EVIDENCE else evidence[: _LONGEST_EVIDENCE - 3] + "..."
+    return {"outcome": clue.cause.outcome, "evidence": evidence, "advice": clue.cause.advice or None}
 
 
 def _summarised(values: dict[str, float]) -> dict[str, Any]:
     metrics = {name: value for name, value in values.items() if math.isfinite(value)}
-    found: dict[str, Any] = {"metrics": metrics, "ranks": trainer.memory(metrics)}
-    return found
+    return {"metrics": metrics, "ranks": trainer.memory(metrics)}
 
 
 def _notes(scan: Scan) -> Iterator[Note]:
@@ -107,7 +115,7 @@ def _by_the_bar(scan: Scan, found: dict[str, Any], *, unfinished: bool) -> dict[
     stopped = (
         bar.step < 0.9 * bar.total
         and math.isclose(claimed, bar.total, rel_tol=0.05)
-        and bar.seconds > runtime * 0.8 - 1
+        and bar.seconds > runtime * 0.97 - 1
     )
     if not (unfinished or stopped):
         return {}

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from fms_perf.logs import blocks, packages, progress
+from fms_perf.logs import blocks, lines, packages, progress
 from fms_perf.logs.clues import Excerpts
 from fms_perf.logs.instructlab import InstructLab
 from fms_perf.logs.megatron import Megatron
@@ -41,6 +41,7 @@ class Scan:
         self.packages |= packages.find(excerpts.ending)
         self.clues = excerpts.clues()
         self.bar = progress.furthest(excerpts.ending)
+        self.last_line = lines.split(excerpts.ending.rstrip()[-2000:].rpartition("\n")[2])[1]
         self.summaries = self.trainer.runs()
 
     def _add(self, block: str) -> str:

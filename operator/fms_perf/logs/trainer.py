@@ -14,8 +14,8 @@ _BANNER = "***** train metrics *****"
 _ROW = re.compile(
     rf"\s*([\w./-]+) *= *(?:(?:(\d{{1,6}}) days?, )?(\d{{1,6}}):(\d\d):(\d\d(?:\.\d+)?)|({NUMBER})(GF|MB)?|.*)"
 )
-_PLANNED = re.compile(r'Total optimization steps = ([\d,]{1,15})|"max_steps": (\d{1,12})')
-_DONE = re.compile(r'"global_step": (\d{1,12})')
+_PLANNED = re.compile(r'Total optimization steps = ([\d,]{1,15})|"max_steps": ?"?(\d{1,12})')
+_DONE = re.compile(r'"global_step": ?"?(\d{1,12})')
 _SCALES = {"GF": 2**30, "MB": 2**20, None: 1}
 _MOST_SUMMARIES = 4096
 
@@ -48,7 +48,7 @@ class Trainer:
     def add(self, dictionaries: list[str], block: str, offset: int) -> None:
         steps = [text for text in dictionaries if "'loss': " in text and "'epoch': " in text]
         if len(steps) < len(dictionaries):
-            steps += [text for text in dictionaries if '"loss": ' in text and '"epoch": ' in text]
+            steps += [text for text in dictionaries if '"loss":' in text and '"epoch":' in text]
         if len(steps) < len(dictionaries):
             known = set(steps)
             for text in [
@@ -62,7 +62,7 @@ class Trainer:
             self.series.add(steps, block, offset)
         if "*" in block:
             self._add_banners(block, offset)
-        if '"global_step": ' in block[:2000] and (done := _DONE.search(block)):
+        if done := _DONE.search(block, 0, 2000):
             self._done = int(done[1])
         if self._done is not None and (planned := _PLANNED.search(block)):
             self.planned = int(planned[2] or 0) or None

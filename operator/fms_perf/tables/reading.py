@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -16,6 +17,7 @@ _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 200
 _RULE = re.compile(r"[\s|:+=-]*")
 _ASIDE = re.compile(r"(?i)#\D.*|(grand |sub)?(totals?|sum|average|avg|mean|median):?")
+_UNIT = re.compile(r"(?i)|-+|\(.*\)|\[.*\]|[kmgt]?i?b|bytes|m?s|sec(onds)?|min|h|%|\w*/s(ec)?|units?")
 _EMPHASIS = re.compile(r"(\*\*|\*|__|`)(.+)\1")
 _DEFUSED = ("'=", "'+", "'-", "'@")
 
@@ -76,7 +78,7 @@ def _rows(text: str, delimiter: str, start: int) -> Iterator[Row]:
 
 def _plain(cell: str) -> str:
     """A Markdown cell without its markup."""
-    cell = cell.strip()
+    cell = re.sub("<br ?/?>", " ", cell).strip()
     while marked := _EMPHASIS.fullmatch(cell):
         cell = marked[2].strip()
     return re.sub(r"\\([^\w\s]|_)", r"\1", cell)
@@ -129,6 +131,7 @@ def _table(name: str, delimiter: str, header: list[str], rows: Iterator[Row]) ->
         raise UsageError(f"{name} has two columns that mean {twice[0]!r}. Rename or remove one.")
     width, kept, lines, passed_over = len(header), [], [], []
     measured = [index for index, column in enumerate(names) if columns.kind(column)]
+    units: dict[str, str] = {}
     written = [column for column, label in zip(names, header, strict=True) if label]
     for number, cells in rows:
         ordinary = len(cells) == width and cells[measured[0]][:1].isdigit() and not _ASIDE.fullmatch(cells[0])
@@ -138,6 +141,9 @@ def _table(name: str, delimiter: str, header: list[str], rows: Iterator[Row]) ->
                 continue
             if cells[measured[0] :][:1] != [""] and [columns.canonical(cell) for cell in cells if cell] == written:
                 continue  # the header again, in tables that were joined end to end
+            if not kept and all(map(_UNIT.fullmatch, cells)):
+                units = {column: cell.strip("-()[]").casefold() for column, cell in zip(names, cells, strict=False)}
+                continue
             if _ASIDE.fullmatch(cells[0]) or (
                 len(cells) < width and " " in cells[0] and not any(map(is_figure, cells))
             ):
@@ -150,7 +156,7 @@ def _table(name: str, delimiter: str, header: list[str], rows: Iterator[Row]) ->
         raise UsageError(f"{name} has a header but no rows.")
     by_column = {column: _cleaned(cells) for column, cells in zip(names, zip(*kept, strict=True), strict=True)}
     labels = {column: label or column for column, label in zip(names, header, strict=True)}
-    return Table(name, labels, by_column, lines, delimiter, passed_over)
+    return Table(name, labels, by_column, lines, delimiter, passed_over, units)
 
 
 def _fitted(cells: list[str], width: int, delimiter: str, where: str) -> list[str]:
@@ -163,5 +169,7 @@ def _fitted(cells: list[str], width: int, delimiter: str, where: str) -> list[st
 
 def _cleaned(cells: Sequence[str]) -> Sequence[str]:
     """Without surrounding space, or the apostrophe that keeps a spreadsheet from taking a cell for a formula."""
+    joined = "".join(cells)
+    cells = cells if joined.isascii() else [unicodedata.normalize("NFKC", cell) for cell in cells]
     stripped = list(map(str.strip, cells))
-    return [cell[1:] if cell.startswith(_DEFUSED) else cell for cell in stripped] if "'" in "".join(cells) else stripped
+    return [cell[1:] if cell.startswith(_DEFUSED) else cell for cell in stripped] if "'" in joined else stripped

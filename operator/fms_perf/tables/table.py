@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -26,6 +26,8 @@ class Table:
     delimiter: str = ","
     passed_over: Sequence[int] = ()
     """Lines among the rows that are not rows, such as remarks and totals."""
+    units: Mapping[str, str] = field(default_factory=dict)
+    """From a row of units under the header."""
     _settings: dict[str, list[Value]] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def __len__(self) -> int:
@@ -60,6 +62,18 @@ class Table:
             verbatim = name not in self.cells or columns.is_verbatim(name)
             self._settings[name] = list(cells) if verbatim else self._convert(name, numbers.setting)
         return self._settings[name]
+
+    def spelled_like(self, other: "Table") -> "Table":
+        """With names that differ from the other table's only in case or a final full stop spelt as it has them."""
+        cells = dict(self.cells)
+        for name in self.cells.keys() & other.cells.keys() - {*self.metrics}:
+            ours, theirs = set(cells[name]), set(other.cells[name])
+            known = {
+                cell.casefold().rstrip("."): cell for cell in sorted(theirs, key=lambda cell: (cell not in ours, cell))
+            }
+            if fixes := {cell: known[key] for cell in ours - theirs if (key := cell.casefold().rstrip(".")) in known}:
+                cells[name] = [fixes.get(cell, cell) for cell in cells[name]]
+        return replace(self, cells=cells)
 
     @cached_property
     def _mark(self) -> Mark | None:
