@@ -10,6 +10,7 @@ import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 from typing import cast
 
@@ -21,7 +22,6 @@ _LONGEST_LINE = 1 << 21
 _LONGEST_RECORD = 1 << 14
 _ESCAPE = re.compile(r"\x1b\[[0-?]*+[ -/]*+[@-~]")
 _CRI_LINE = re.compile(r" std(out|err) ([PF]) ?")
-_CRI_PART = re.compile(r" std(out|err) (P) ")
 
 
 def of(path: Path) -> Iterator[str]:
@@ -70,10 +70,17 @@ def _cut(pieces: Iterator[str]) -> Iterator[str]:
     yield block
 
 
+@cache
+def _part_or_end(*unfinished: str) -> re.Pattern[str]:
+    """Matches a part on any stream, and the end of a line on these."""
+    ends = "".join(f"|{stream} F" for stream in unfinished)
+    return re.compile(rf" std(?=... P{ends})(out|err) ([PF]) ?")
+
+
 def _join_parts(block: str, parts: dict[str, str]) -> str:
     """CRI writes a line as parts tagged P and an end tagged F. The other stream's lines may come in between."""
     kept, position = [], 0
-    while found := (_CRI_LINE if parts else _CRI_PART).search(block, position):
+    while found := _part_or_end(*parts).search(block, position):
         stream, tag = found.groups()
         end = block.find("\n", found.end()) + 1 or len(block)
         if tag == "P":

@@ -6,6 +6,7 @@ from typing import Any
 from fms_perf.logs.records import MOST_STEPS, Loss, Series, fields, finite
 from fms_perf.trial import Rank
 
+_STEP = '"overall_throughput"'
 _RANK = re.compile(r'"rank": ?\d+[^\d]')
 # Packing leaves some samples of an epoch out.
 _WHOLE_EPOCH = 0.9
@@ -16,12 +17,16 @@ class InstructLab:
         self.series = Series(keep=True)
         self._rank: str | None = None
 
-    def add(self, dictionaries: list[str], block: str, offset: int) -> None:
-        if dictionaries and '"' in block and '"overall_throughput"' in block:
-            records = [text for text in dictionaries if '"overall_throughput"' in text]
-            if records and self._rank is None:
-                self._rank = found[0] if (found := _RANK.search(records[0])) else ""
-            self.series.add([text for text in records if (self._rank or "") in text], block, offset)
+    def add(self, dictionaries: list[str], block: str, offset: int) -> list[str]:
+        """Returns the dictionaries that are not its own."""
+        if not (dictionaries and '"' in block and _STEP in block):
+            return dictionaries
+        records = [text for text in dictionaries if _STEP in text]
+        if records and self._rank is None:
+            self._rank = found[0] if (found := _RANK.search(records[0])) else ""
+        rank = self._rank or ""
+        self.series.add([text for text in records if rank in text], block, offset)
+        return [text for text in dictionaries if _STEP not in text] if len(records) < len(dictionaries) else []
 
     @property
     def finished(self) -> bool:

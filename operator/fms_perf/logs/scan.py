@@ -47,9 +47,8 @@ class Scan:
     def _add(self, block: str) -> str:
         if "@" in block and MARK in block:
             block = _PROBE_RECORD.sub(self._take_record, block)
-        dictionaries = _dictionaries(block)
-        self.trainer.add(dictionaries, block, self.size)
-        self._instructlab.add(dictionaries, block, self.size)
+        others = self._instructlab.add(_dictionaries(block), block, self.size)
+        self.trainer.add(others, block, self.size)
         self._megatron.add(block, self.size)
         return block
 
