@@ -97,7 +97,7 @@ class Release:
         self.namespace, self.lab, self.images = namespace, lab, images
         self.results = lab.state / "volumes" / f"{namespace.name}-results"
         self.results.mkdir(parents=True)
-        self.results.chmod(0o777)
+        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16m,mode=777", "none", self.results], check=True)
         volume = {
             "capacity": {"storage": "10Gi"},
             "accessModes": ["ReadWriteOnce"],
@@ -156,6 +156,9 @@ class Release:
     def trial_pods(self):
         return self.namespace.get("pods", "-l", "app.kubernetes.io/managed-by=fms-perf")
 
+    def log(self):
+        return self.namespace.kubectl("logs", "deploy/fms-perf", check=False).stdout
+
     def close(self):
-        print(self.namespace.kubectl("logs", "deploy/fms-perf", "--tail=60", check=False).stdout)
+        print(self.log())
         self.namespace.kubectl("delete", "deployments,benchmarks", "--all", "--wait=false", check=False)
