@@ -44,6 +44,9 @@ def turn(results: Path, place: str, name: str, spec: Spec, waiting: Callable[[st
     threading.Thread(target=_renew, args=(path, over), daemon=True).start()
     try:
         ticket = Ticket(name=name, nodes=_node_labels(spec))
+        if not _current(path):
+            store.write(path, ticket.model_dump_json())
+            time.sleep(POLL_SECONDS)  # an operator that starts takes up all its Benchmarks at once, in no order
         while ahead := _try(path, ticket):
             waiting(ahead.name)
             time.sleep(POLL_SECONDS)

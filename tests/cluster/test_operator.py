@@ -85,7 +85,7 @@ def test_from_helm_install_to_a_verdict_that_outlives_the_release(release, names
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection((address, fetch.PORT), timeout=30)
     rules = [{"apiGroups": ["", "fms-perf.dev"], "resources": ["pods", "benchmarks"], "verbs": ["get", "list"]}]
-    with pytest.raises(RunError, match="403.*pods/portforward"):
+    with pytest.raises(RunError, match=r"403.*pods/portforward"):
         fetch.fetch(connect(namespace.account("viewer", rules)), "slower", tmp_path / "viewer")
 
     release.helm("uninstall", "fms-perf")

@@ -18,6 +18,11 @@ def spec(pool=None, **fields):
     return files.validate({"spec": {"variants": variants, "podTemplate": template, **fields}}).spec
 
 
+@pytest.fixture(autouse=True)
+def _quick(monkeypatch):
+    monkeypatch.setattr(turns, "POLL_SECONDS", 0.01)
+
+
 def give_up(ahead):
     raise Blocked(ahead)
 
@@ -39,8 +44,7 @@ def test_only_those_that_could_share_a_node_wait(tmp_path):
     assert ahead_of(tmp_path, "3", spec()) is None
 
 
-def test_those_that_wait_go_in_order_and_one_at_a_time(tmp_path, monkeypatch):
-    monkeypatch.setattr(turns, "POLL_SECONDS", 0.01)
+def test_those_that_wait_go_in_order_and_one_at_a_time(tmp_path):
     happened, threads = [], []
 
     def work(place, queued):
