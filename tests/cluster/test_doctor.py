@@ -66,6 +66,13 @@ def test_a_taint_and_a_quota_on_memory_are_named_with_their_cure(namespace, pyth
     assert not cured
 
 
+def test_a_queue_needs_kueue_and_a_cache_is_not_filled(namespace, python_image, lab):
+    fetching = "--backend=job", "--model=any/model", "--set=cluster.cacheClaim=cache"
+    assert doctor(namespace, python_image, *fetching)[1] == {}
+    assert namespace.get("jobs") == []
+    assert "no Kueue" in doctor(namespace, python_image, "--queue=team")[1]["jobs"]
+
+
 def test_a_missing_namespace_ends_the_cluster_checks(namespace, python_image):
     checks, failed = doctor(namespace, python_image, "-n", "no-such-namespace")
     assert list(checks) == ["cluster", "registry"]

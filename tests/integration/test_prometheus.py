@@ -107,8 +107,8 @@ class OpenShift:
     ingress_ca: str = ""
 
     def __call__(self, request):
-        if request.path == "/apis":
-            return 200, {"groups": [{"name": "route.openshift.io"}]}
+        if request.path == "/apis/route.openshift.io":
+            return 200, {"preferredVersion": {"groupVersion": "route.openshift.io/v1"}}
         if request.path.endswith("/openshift-monitoring/routes/thanos-querier") and self.route:
             return 200, {"spec": {"host": self.route}}
         if request.path.endswith("/default-ingress-cert") and self.ingress_ca:

@@ -7,11 +7,13 @@ from typing import Literal
 
 from fms_perf import gpu_metrics, registry
 from fms_perf.backends.kube import capacity, manifests, monitoring, resources
+from fms_perf.backends.kube.backend import KubeBackend
 from fms_perf.backends.kube.client import ApiError, Cluster
 from fms_perf.backends.kube.resources import JOB_RESOURCES, Object, Resource, condition, label
 from fms_perf.errors import FmsPerfError, RunError
 from fms_perf.plan.launch import Launch
 from fms_perf.spec.benchmark import Spec
+from fms_perf.spec.cluster import Cluster as Options
 from fms_perf.trial import Slot
 
 Status = Literal["ok", "warning", "failed"]
@@ -78,14 +80,15 @@ class Checkup:
         return "ok", f"Kubernetes {version} at {self.cluster.host}, namespace {name}."
 
     def _job_kind(self) -> Answer:
-        backend, queue = self.spec.backend_name, self.spec.cluster.queue
+        backend = self.spec.backend_name
         offered = [name for name, resource in JOB_RESOURCES.items() if self.cluster.serves(resource)]
         if backend not in offered:
             others = " or ".join(f"--backend {name}" for name in offered)
             missing = f"The cluster has no {JOB_RESOURCES[backend].kind}."
             return "failed", missing, f"Use {others}, or install {_INSTALL.get(backend, 'it')}."
-        if queue and all(group["name"] != "kueue.x-k8s.io" for group in self.cluster.request("GET", "/apis")["groups"]):
-            return "failed", f"The cluster has no Kueue for the queue {queue}.", "Leave out --queue, or install Kueue."
+        # With no cache to fill, preparing only checks the queue.
+        bare = Spec(backend=backend, variants=self.spec.variants[:1], cluster=Options(queue=self.spec.cluster.queue))
+        KubeBackend(self.cluster, benchmark="doctor", run="doctor").prepare(bare)
         return "ok", f"Backends on offer: {', '.join(offered)}."
 
     def _permissions(self) -> Answer:
@@ -118,7 +121,7 @@ class Checkup:
         return "ok", f"A dry run of our {resource.kind} is accepted."
 
     def _nodes(self) -> Answer:
-        if (nodes := self._listed(resources.NODES)) is None:
+        if (nodes := self.cluster.list_if_allowed(resources.NODES)) is None:
             return "warning", "You may not list nodes, so GPUs were not counted.", "Trials do not need that permission."
         usable = [node for node in nodes if condition(node, "Ready") and not node["spec"].get("unschedulable")]
         open_to_us = [node for node in usable if not _barring_taints(node, self._built.pod)]
@@ -148,25 +151,17 @@ class Checkup:
         return status, f"There is no room for {each}. Usable: {found}.", step
 
     def _quota(self) -> Answer:
-        if (quotas := self._listed(resources.QUOTAS)) is None:
+        if (quotas := self.cluster.list_if_allowed(resources.QUOTAS)) is None:
             return "warning", "You may not list quotas.", "Trials do not need that permission."
         if cause := capacity.shortfall(self._pods, None, quotas):
             return "failed", f"The pods do not fit: {cause}.", "Lower --gpus or --concurrency, or ask for more quota."
         if cause := capacity.shortfall(self._pods, None, [_unused(quota) for quota in quotas]):
             return "warning", f"Other jobs hold the quota: {cause} more.", "Wait, or see `oc get pods` for them."
-        if (unstated := _unstated(self._built.pod, quotas)) and self._listed(_LIMIT_RANGES) == []:
+        if (unstated := _unstated(self._built.pod, quotas)) and self.cluster.list_if_allowed(_LIMIT_RANGES) == []:
             step = "Give them under resources in podTemplate's container `pytorch`."
             return "failed", f"A quota refuses pods that do not state {', '.join(unstated)}.", step
         names = ", ".join(quota["metadata"]["name"] for quota in quotas)
         return "ok", f"Within {names}." if quotas else "The namespace has none."
-
-    def _listed(self, resource: Resource) -> list[Object] | None:
-        try:
-            return self.cluster.list(resource)
-        except ApiError as error:
-            if error.status != 403:
-                raise
-            return None
 
     def _registry(self, image: str) -> Answer:
         try:

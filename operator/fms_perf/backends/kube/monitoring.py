@@ -34,7 +34,7 @@ def finder(cluster: Cluster, url: str | None) -> Callable[[], Prometheus] | None
     if url:
         given = _at(url)
         return lambda: given
-    if all(group["name"] != "route.openshift.io" for group in cluster.request("GET", "/apis")["groups"]):
+    if not cluster.group_version("route.openshift.io"):
         return None
     return functools.cache(lambda: _thanos(cluster))
 
