@@ -180,7 +180,8 @@ def test_a_pattern_takes_the_newest_match_and_never_guesses(world, job):
         world.push(tag, 1.001 + date / 1000, date)
     assert job.run("v*").comparisons[0].candidate.startswith("v10@")
     world.push("v11", 1.01, date=1)
-    for pattern, problem in ("v*", "same date"), ("w*", "No tag"), ("registry.invalid/*:v1", "only the tag"):
+    outside_the_tag = dict.fromkeys(["registry.invalid/*:v1", "registry.invalid:5000/tun*"], "only the tag")
+    for pattern, problem in ({"v*": "same date", "w*": "No tag"} | outside_the_tag).items():
         with pytest.raises(UsageError, match=problem):
             job.run(pattern)
 

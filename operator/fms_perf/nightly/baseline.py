@@ -35,7 +35,7 @@ def resolve(reference: str) -> Image:
 
 def _newest(reference: str) -> str:
     repository, _, pattern = reference.rpartition(":")
-    if not repository or is_pattern(repository):
+    if not repository or is_pattern(repository) or "/" in pattern:  # the colon may be a port's
         raise UsageError(f"{reference}: only the tag may hold wildcards.")
     if not (tags := registry.tags(repository, pattern)):
         raise UsageError(f"No tag of {repository} matches {pattern}.")
