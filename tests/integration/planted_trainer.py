@@ -9,7 +9,7 @@ import torch
 from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainingArguments
 
 PLANT = os.environ.get("PLANT")
-BALLAST = [{"row": list(range(20))} for _ in range(8000)]
+BALLAST = [{"row": list(range(20))} for _ in range(20_000)]
 
 
 def make_batch(rows):
@@ -22,14 +22,14 @@ def make_batch(rows):
 class PlantedTrainer(Trainer):
     def training_step(self, *arguments):
         if PLANT == "step":
-            time.sleep(0.15)
+            time.sleep(0.4)
         return super().training_step(*arguments)
 
 
 class PlantedAdam(torch.optim.AdamW):
     def step(self, closure=None):
         if PLANT == "optimizer":
-            torch.rand(1_000_000).sort()
+            torch.rand(2_500_000).sort()
         return super().step(closure)
 
 

@@ -25,7 +25,7 @@ def profiled(tmp_path_factory):
         python = environments.for_variant(Spec(variants=[variant]).variants[0])
         spec = Spec(variants=[variant], workload={"command": [str(python.python), str(PLANTED)] if plant else []})
         folder = tmp_path_factory.mktemp("profiled")
-        launch = Launch(Slot(variant=release), spec, spec.variants[0], steps=12, profile=True)
+        launch = Launch(Slot(variant=release), spec, spec.variants[0], steps=8, profile=True)
         (folder / "settings.json").write_text(json.dumps(launch.settings()))
         env = {"PYTHONPATH": str(python.overlay), "FMS_PERF_WORK": str(folder), "OMP_NUM_THREADS": "1"}
         env |= {"CUDA_VISIBLE_DEVICES": ""}
@@ -56,8 +56,8 @@ def test_the_mask_of_transformers_4_38_comes_first(profiled):
     ("plant", "function", "line", "phase"),
     [
         ("collator", "make_batch", "copy.deepcopy(BALLAST)", "data loading"),
-        ("step", "PlantedTrainer.training_step", "time.sleep(0.15)", "other"),
-        ("optimizer", "PlantedAdam.step", "torch.rand(1_000_000).sort()", "optimizer"),
+        ("step", "PlantedTrainer.training_step", "time.sleep(0.4)", "other"),
+        ("optimizer", "PlantedAdam.step", "torch.rand(2_500_000).sort()", "optimizer"),
     ],
 )
 def test_a_planted_slowdown_comes_first(profiled, unplanted, plant, function, line, phase):

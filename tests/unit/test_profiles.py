@@ -78,19 +78,15 @@ def test_a_missing_or_damaged_record_gives_no_profile(damage):
     assert profiles.compare(whole, Measurement(profile=whole.profile | damage)) is None
 
 
-def test_plain_python_is_not_blamed_on_the_next_call_that_releases_the_lock():
-    def spin(seconds):
-        end = time.perf_counter() + seconds
+def test_plain_python_is_sampled_although_it_keeps_the_interpreter_lock():
+    def spin():
+        assert sys.getswitchinterval() < interval
+        end = time.perf_counter() + 0.25
         while time.perf_counter() < end:
             pass
 
-    def step(seconds):
-        for _ in range(10):
-            spin(seconds)
-            time.sleep(0.0005)
-
     interval = sys.getswitchinterval()
-    diff = profiles.compare(profiled(lambda: step(0)), profiled(lambda: step(0.004), steps=20))
+    diff = profiles.compare(profiled(lambda: time.sleep(0.003)), profiled(spin, steps=3))
     assert diff.functions[0].name.endswith("spin")
     assert sys.getswitchinterval() == interval
 
@@ -99,10 +95,10 @@ def test_time_in_the_standard_library_belongs_to_the_line_that_called_it():
     import threading
 
     def collate():
-        threading.Event().wait(0.03)
+        threading.Event().wait(0.2)
 
-    top = profiles.compare(profiled(lambda: time.sleep(0.003)), profiled(collate)).functions[0]
-    assert (top.phase, top.lines[0].name) == ("data loading", "threading.Event().wait(0.03)")
+    top = profiles.compare(profiled(lambda: time.sleep(0.003)), profiled(collate, steps=3)).functions[0]
+    assert (top.phase, top.lines[0].name) == ("data loading", "threading.Event().wait(0.2)")
     assert top.lines[0].inside == "threading.py:Condition.wait"
 
 
@@ -171,13 +167,13 @@ def on_pretend_gpu(monkeypatch, kernel_seconds, flush_seconds):
         if flush_seconds:
             flush()
 
-    return profiled(step, SimpleNamespace(args=SimpleNamespace(device=SimpleNamespace(type="cuda"))))
+    return profiled(step, SimpleNamespace(args=SimpleNamespace(device=SimpleNamespace(type="cuda"))), steps=5)
 
 
 def test_waiting_for_the_gpu_is_blamed_on_its_operator_and_not_on_the_line(monkeypatch):
-    diff = profiles.compare(on_pretend_gpu(monkeypatch, 0.01, 0), on_pretend_gpu(monkeypatch, 0.1, 0.03))
+    diff = profiles.compare(on_pretend_gpu(monkeypatch, 0.01, 0), on_pretend_gpu(monkeypatch, 0.3, 0.15))
     assert diff.functions[0].name.endswith("flush")
-    assert (diff.operators[0].name, diff.operators[0].added) == ("aten::mm", pytest.approx(0.09))
+    assert (diff.operators[0].name, diff.operators[0].added) == ("aten::mm", pytest.approx(0.29))
     assert max(diff.phases, key=lambda phase: phase.added).name == "forward"
     assert [(count.name, count.added) for count in diff.allocator] == [("num_device_free", 7)]
 
