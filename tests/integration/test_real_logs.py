@@ -3,12 +3,14 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from fms_perf import logs
+from fms_perf import logs, store
 from fms_perf.backends import environments
+from fms_perf.cli.app import execute
 from fms_perf.logs import folders
 from fms_perf.spec.variant import Variant
 
@@ -42,3 +44,14 @@ def test_the_rank_that_failed_first_gives_the_cause(tmp_path):
     run = train(tmp_path, "4.41.2", "full-disk")
 
     assert (run.outcome, run.evidence) == ("storage", "OSError: [Errno 28] No space left on device")
+
+
+def test_the_log_of_a_trial_gives_what_the_engine_stored(tmp_path):
+    command = f"python {Path(__file__).parents[1] / 'standin_trainer' / 'train.py'}"
+    flags = ["--command", command, "--max-runs", "1", "--results", str(tmp_path)]
+    execute(["compare-images", sys.executable, sys.executable, *flags])
+
+    (stored,) = store.runs(tmp_path)
+    trial = stored.trials()[0]
+    (run,) = logs.read_file(stored.trial_folder / f"{trial.name}.0.log")
+    assert (run.outcome, run.probed, run.ranks, run.packages) == ("ok", True, trial.ranks, trial.packages)

@@ -200,6 +200,13 @@ def test_stored_runs(capsys):
     assert execute(["compare", f"{monday.id}:mon", f"{tuesday.path}:pinned"]) == 0
 
 
+@pytest.mark.parametrize(("startup", "verdict"), [(1, "unchanged"), (10, "unchanged"), (60, "regression")])
+def test_start_up_matters_as_a_share_of_the_run(startup, verdict):
+    sides = [[make(startup=time + n / 10) for n in range(3)] for time in (5, startup)]
+
+    assert unpaired.compare(("a", "b"), *sides).verdict == verdict
+
+
 def test_an_export_is_a_reference_for_a_later_run(capsys):
     execute(["report", stored({"a": 0.1, "b": 0.1}).id, "-o", "csv"])
     save("reference.csv", capsys.readouterr().out)

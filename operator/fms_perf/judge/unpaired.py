@@ -151,9 +151,13 @@ def _changes(
     for name, threshold in {"step_time": speed, "run_time": speed, **others}.items():
         if all(name in run for run in (*before, *after)):
             old, new = [run[name] for run in before], [run[name] for run in after]
-            if name == "startup_time":  # its threshold is a share of the whole run
-                threshold *= statistics.fmean(run["projected_time"] / run[name] for run in before)
-            changes[name] = change(old, new, threshold, _OTHER_CLAIM_LEVEL if name in others else _INTERVAL_LEVEL)
+            claim = _OTHER_CLAIM_LEVEL if name in others else _INTERVAL_LEVEL
+            changes[name] = change(old, new, threshold, claim)
+            if name == "startup_time":  # it matters as a share of the whole run
+                rest = statistics.fmean(run["projected_time"] - run[name] for run in before)
+                whole = change([rest + time for time in old], [rest + time for time in new], threshold, claim)
+                share = threshold * whole.baseline / changes[name].baseline
+                changes[name] = changes[name].model_copy(update={"verdict": whole.verdict, "threshold": share})
     for name in [name for name in ("step_time", "run_time") if name in changes]:
         found, doubted, _ = comparison.instability(names, changes[name], units.label(name))
         if doubted:

@@ -31,12 +31,12 @@ class Scan:
         self._probe, self._probed_steps = probe, [-1, -1]
         excerpts = Excerpts()
         for block in blocks.of(path):
+            self.opening = self.opening or block.lstrip()[:50_000]
             before = self.progress
             block = self._add(block)
             excerpts.add(block, self.size, trained=self.progress != before)
             if max(before) < 0:  # packages are listed before training or after it
                 self.packages |= packages.find(block)
-            self.opening = self.opening or block.lstrip()[:50_000]
             self.size += len(block)
         self.packages |= packages.find(excerpts.ending)
         self.clues = excerpts.clues()
