@@ -56,7 +56,7 @@ def compare(
     columns = [name.strip() for names in key or () for name in names.split(",") if name.strip()]
     gc.disable()  # large tables make millions of small objects, none of them garbage
     try:
-        result = sides.compare(before, after, results, rule, columns, requirements)
-        return show(result.model_copy(update={"command": reproducing(sys.argv[1:])}), output)
+        said = {"command": reproducing(sys.argv[1:])}
+        return show(sides.compare(before, after, results, rule, columns, requirements).model_copy(update=said), output)
     finally:
         gc.enable()

@@ -4,9 +4,10 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 
 from fms_perf.judge.result import Result
-from fms_perf.judge.rows import TableDiff
+from fms_perf.judge.rows import Row, TableDiff
 from fms_perf.spec.matrix import shown
 
 _FORMULA = re.compile(r"[=@\t\r]|[-+](?![\d.]+(e[-+]?\d+)?%?$)")
@@ -16,7 +17,7 @@ def write(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """CSV in which no text can act as a formula in a spreadsheet. None is an empty cell."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    for row in (header, *rows):
+    for row in chain([header], rows):
         writer.writerow([f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row])
     return text.getvalue()
 
@@ -27,11 +28,13 @@ def of_records(records: Sequence[Mapping[str, object]]) -> str:
 
 
 def csv_text(result: Result) -> str:
+    if result.table and not result.cells:
+        return _compared_rows(result.table)
     return of_records(records(result) or [{"verdict": result.verdict, "error": result.error}])
 
 
 def records(result: Result) -> Sequence[Mapping[str, object]]:
-    """A row for each cell and variant that was measured; for two tables, a row for each of theirs."""
+    """A row for each cell and variant that was measured."""
     if result.ranking:
         target = result.ranking.target
         return [
@@ -41,8 +44,6 @@ def records(result: Result) -> Sequence[Mapping[str, object]]:
         ]
     if result.cells:
         return [cell.row() for cell in result.cells]
-    if result.table:
-        return list(_compared_rows(result.table))
     return [*_variants(result), *_concurrent(result)]
 
 
@@ -68,10 +69,14 @@ def _concurrent(result: Result) -> Iterator[dict[str, object]]:
             yield {**key, "jobs": jobs, "runs": each.rounds, "step_time": step_time}
 
 
-def _compared_rows(diff: TableDiff) -> Iterator[dict[str, object]]:
-    for row in diff.rows:
-        record: dict[str, object] = {**row["key"], "status": row["status"], "reason": row["reason"]}
-        for name, metric in row["metrics"].items():
-            record[f"{name}_baseline"], record[f"{name}_candidate"] = metric["baseline"], metric["candidate"]
-            record[f"{name}_change"] = metric["change"]
-        yield record
+def _compared_rows(diff: TableDiff) -> str:
+    names = list(dict.fromkeys(name for row in diff.rows for name in row["metrics"]))
+
+    def cells(row: Row) -> list[object]:
+        found: list[object] = [*row["key"].values(), row["status"], row["reason"]]
+        for it in map(row["metrics"].get, names):
+            found += (it["baseline"], it["candidate"], it["change"]) if it else (None, None, None)
+        return found
+
+    figures = [f"{name}_{part}" for name in names for part in ("baseline", "candidate", "change")]
+    return write([*diff.key, "status", "reason", *figures], map(cells, diff.rows))

@@ -129,7 +129,8 @@ def _table(name: str, delimiter: str, header: list[str], rows: Iterator[Row]) ->
     names = [columns.canonical(label) or f"unnamed_{index + 1}" for index, label in enumerate(header)]
     if twice := [label for index, label in enumerate(header) if names[index] in names[:index]]:
         raise UsageError(f"{name} has two columns that mean {twice[0]!r}. Rename or remove one.")
-    width, kept, lines, passed_over = len(header), [], [], []
+    width, lines, passed_over = len(header), [], []
+    kept: list[list[str]] = []
     measured = [index for index, column in enumerate(names) if columns.kind(column)]
     units: dict[str, str] = {}
     written = [column for column, label in zip(names, header, strict=True) if label]
