@@ -32,7 +32,7 @@ def processes(settings: dict[str, Any], group: Group) -> list[Process]:
     def filled(text: str) -> str:
         return re.sub(r"(?<!\$){(\w+)}", lambda found: values.get(found[1], found[0]), text)
 
-    os.environ.update({name: filled(value) for name, value in workload["env"].items()})
+    os.environ.update({name: filled(value) for name, value in workload["env"].items() if filled(value) != value})
     command = [filled(word) for word in command]
     # A Python script is one rank. Anything else, such as torchrun or a shell script, starts the ranks itself.
     is_rank = Path(command[0]).name.startswith("python") and not any(map(_LAUNCHERS.fullmatch, command[1:4]))

@@ -141,7 +141,10 @@ def _watch_parent(parent: int) -> None:
 def _attempt(arguments: list[str], folder: Path) -> int:
     try:
         settings = read_settings(arguments[-1])
-        os.environ.update(settings["workload"]["env"])
+        env = settings["workload"]["env"]
+        # The image's libraries, or an overlay, are on the PYTHONPATH that we were given.
+        _prepend("PYTHONPATH", [env.pop("PYTHONPATH", "")])
+        os.environ.update(env)
         return (fetch if arguments[0] == "--fetch" else train)(settings, folder)
     except Failure as failure:
         failure.report()

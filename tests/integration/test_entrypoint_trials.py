@@ -168,7 +168,8 @@ def test_where_the_probe_cannot_attach_the_summary_is_used(tmp_path):
 def test_the_images_pythonpath_and_sitecustomize_stay(tmp_path):
     (tmp_path / "sitecustomize.py").write_text("import builtins; builtins.CUSTOM = 'theirs'")
     command = script(tmp_path, PATCHED_STANDIN + "assert CUSTOM == 'theirs'\ntrain.main()")
-    assert Node(tmp_path, {"command": command}, env={"PYTHONPATH": tmp_path}).ok().probed
+    workload = {"command": command, "env": {"PYTHONPATH": "/the/users/own"}}
+    assert Node(tmp_path, workload, env={"PYTHONPATH": tmp_path}).ok().probed
 
 
 @pytest.mark.parametrize("planned", [1000, 6])
