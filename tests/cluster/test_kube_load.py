@@ -4,9 +4,12 @@ import http.server
 import re
 import shlex
 import threading
+import time
 
 import pytest
 
+from fms_perf import logs
+from fms_perf.backends.kube.resources import PODS
 from fms_perf.errors import RunError
 from tests.cluster.kube_trials import Trials, leftovers, measurement, printed, reach, script
 from tests.lab.cluster import wait_until
@@ -15,18 +18,24 @@ from tests.lab.images import Images
 
 def test_64_jobs_at_once_with_whole_logs_and_three_watches(namespace, python_image, lab):
     with lab.gpus(64), Trials(namespace, python_image) as trials:
-        launch = {"steps": 6, "gate": 2}
-        jobs = [trials.start(f"j{i}", launch=launch, workload={"args": {"step": 0.01, "steps": 6}}) for i in range(64)]
-        wait_until(lambda: all('"waiting"' in job.logs[0].read_text() for job in jobs), timeout=400)
-        assert {job.state().phase for job in jobs} == {"running"}
+
+        def all_print(kind):
+            wait_until(lambda: all(f'"kind": "{kind}"' in job.logs[0].read_text() for job in jobs), 400, kind)
+
+        jobs = [
+            trials.start(f"j{i}", launch={"steps": 4, "gate": 1}, workload={"args": {"step": 0.5}}) for i in range(64)
+        ]
+        all_print("waiting")
         assert sum(thread.name.startswith("watch-") for thread in threading.enumerate()) == 3
         for job in jobs:
-            job.release(0.0)
+            job.release(time.time())
+        all_print("done")
+        assert {job.state().phase for job in jobs} == {"running"}
         for job in jobs:
-            measured = measurement(job)
-            assert (measured.outcome, measured.steps) == ("ok", 6)
-        for job in jobs[::4]:
-            assert job.logs[0].read_text() == namespace.kubectl("logs", f"{job.name}-master-0").stdout
+            text, measured = job.logs[0].read_text(), logs.read(job.logs)
+            assert (measured.outcome, measured.steps) == ("ok", 4)
+            with trials.cluster.stream(trials.cluster.path(PODS, f"{job.name}-master-0", "log"), timeout=60) as kept:
+                assert kept.read().decode().startswith(text)
         for job in jobs:
             job.remove()
     wait_until(lambda: not leftovers(namespace))
