@@ -82,6 +82,7 @@ def main():
         print(json.dumps(launch.settings() | {"packages": []}), file=settings, flush=True)
         command = [environment.python, Path(__file__).parents[1] / "entrypoint" / "fmsperf_main.py", settings.name]
         env = os.environ | {"PYTHONPATH": str(environment.overlay or ""), "OMP_NUM_THREADS": "1"}
+        env["FMS_PERF_PARENT"] = str(os.getpid())
         with tempfile.TemporaryFile("w+") as log:
             subprocess.run(command, env=env, stdout=log, check=True)
             log.seek(0)
