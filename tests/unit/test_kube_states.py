@@ -3,6 +3,7 @@
 import threading
 from datetime import UTC, datetime
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given
@@ -79,6 +80,15 @@ def test_a_pod_that_waited_in_vain_for_another_is_not_to_blame(ending, monkeypat
     first = pod(code=1)
     first["status"]["containerStatuses"][0]["state"]["terminated"]["finishedAt"] = finished
     assert ending([first], nodes=2, started=1)[:2] == ("ended", outcome)
+
+
+@pytest.mark.parametrize(("lags", "outcome"), [(True, None), (False, "evicted")])
+def test_the_pods_of_an_ended_job_are_gone_only_if_the_server_says_so(monkeypatch, tmp_path, lags, outcome):
+    tracker = Mock(lock=threading.RLock(), **{"lags.return_value": lags})
+    status = {"conditions": [{"type": "Complete", "status": "True"}]}
+    made = {"metadata": {"name": "j", "creationTimestamp": THEN}, "spec": {}, "status": status}
+    monkeypatch.setattr(job.KubeJob, "_lasted", lambda *_: True)
+    assert job.KubeJob(tracker, made, job.Shape(KINDS["job"], 1, 1), tmp_path).state().outcome == outcome
 
 
 def test_a_lost_node_is_not_waited_for(ending):

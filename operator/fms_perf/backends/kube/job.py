@@ -142,6 +142,9 @@ class KubeJob:
         obstacle = self._obstacle()
         if not self._lasted("obstacle", obstacle.patience, (obstacle.phase, obstacle.patience, obstacle.outcome)):
             return State(obstacle.phase, obstacle.message)
+        if len(self._pods) < self._shape.nodes and self._tracker.lags(self._job):
+            self._since.clear()
+            return State("starting")
         if not obstacle.outcome:
             raise RunError(obstacle.message)
         return State("ended", obstacle.message, obstacle.outcome)

@@ -28,7 +28,7 @@ def _key(item: Object) -> _Key:
 
 class Tracker:
     def __init__(self, cluster: Cluster, selector: str, kinds: Iterable[Resource]) -> None:
-        self.cluster = cluster
+        self.cluster, self._selector = cluster, selector
         self.lock = threading.RLock()
         """Held while listeners are told anything."""
         self._listeners: dict[_Key, Listener] = {}
@@ -63,6 +63,11 @@ class Tracker:
         with self.lock:
             found = list(self._events.get(name, {}).values())
         return [event for event in found if event["metadata"]["creationTimestamp"] >= created]
+
+    def lags(self, job: Object) -> bool:
+        """Whether the job has pods that the watch has yet to tell of. This asks the server."""
+        listed = self.cluster.list(resources.PODS, f"{self._selector},{resources.JOB}={job['metadata']['name']}")
+        return any(_key(pod) == _key(job) and pod["metadata"]["uid"] not in self._pods for pod in listed)
 
     def freeing(self) -> bool:
         """Whether pods of earlier trials may still count against a quota."""
