@@ -3,10 +3,12 @@
 Every file is written and then renamed, so that readers, other writers and a full disk never see half of one.
 """
 
+import hashlib
 import json
 import logging
 import os
 import secrets
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +21,7 @@ from pydantic import BaseModel, RootModel, ValidationError
 
 from fms_perf.errors import RunError, UsageError
 from fms_perf.judge.result import Result
+from fms_perf.redaction import redacted_document
 from fms_perf.spec.benchmark import Benchmark
 from fms_perf.trial import GpuSeries, Trial
 
@@ -125,15 +128,18 @@ def find(results: Path, wanted: str | None = None) -> list[Run]:
 def open_run(results: Path, benchmark: Benchmark, run_id: str | None = None) -> Iterator[Run]:
     """The run with this id, else the interrupted run of this very Benchmark, else a new one; locked while in use.
 
-    Ids start with the time in UTC, as in 20270102-061349-123456-9f3a, and sort by it.
+    Ids sort by their time in UTC, as in 20270102-061349-123456-9f3a01. They end in a mark of the Benchmark, since the
+    stored copy has its secrets blanked. A new run that never started a trial is not kept.
     """
     folder = results / benchmark.metadata.name
+    document = benchmark.document()
+    mark = hashlib.sha256(json.dumps(document).encode()).hexdigest()[:6]
     if run_id:
         choices = [Run(folder / run_id)]
     else:
-        choices = [run for run in reversed(runs(folder)) if not run.finished and run.benchmark() == benchmark]
+        choices = [run for run in reversed(runs(folder)) if not run.finished and run.id.endswith(mark)]
         stamp = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{time.time_ns() // 1000 % 10**6:06}"
-        choices.append(Run(folder / f"{stamp}-{secrets.token_hex(2)}"))
+        choices.append(Run(folder / f"{stamp}-{mark}"))
     for run in choices:
         lock = FileLock(run.path / ".lock", blocking=False)
         try:
@@ -145,9 +151,11 @@ def open_run(results: Path, benchmark: Benchmark, run_id: str | None = None) -> 
             raise RunError(f"Cannot store results in {results}: {error.strerror}. Choose --results.") from None
         try:
             if not (run.path / "benchmark.json").exists():
-                write(run.path / "benchmark.json", json.dumps(benchmark.document(), indent=2))
+                write(run.path / "benchmark.json", json.dumps(redacted_document(document), indent=2))
             yield run
         finally:
+            if not (run_id or run.finished or any(run.trial_folder.iterdir())):
+                shutil.rmtree(run.path, ignore_errors=True)
             lock.release()
         return
     raise RunError(f"Another process is measuring {choices[0].path}.")

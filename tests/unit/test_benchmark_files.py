@@ -103,7 +103,8 @@ def test_quoted_arguments_reach_the_trainer_as_numbers_and_switches():
         "resume_from_checkpoint": "false",
         "x": "1.10",
     }
-    args = files.parse_yaml(yaml.safe_dump({"args": quoted}, default_style='"'), "x")["args"]
+    written = yaml.safe_dump({"spec": {"variants": [{"name": "a"}], "workload": {"args": quoted}}}, default_style='"')
+    args = files.validate(files.read_document(written.encode(), "x")).spec.workload.args
     assert args == quoted | {"r": 4, "lr": 5e-5, "packing": False}
 
 

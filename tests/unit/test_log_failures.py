@@ -6,7 +6,7 @@ import pytest
 
 from fms_perf import logs
 from fms_perf.logs import blocks
-from fms_perf.logs.secrets import redacted
+from fms_perf.redaction import redacted
 
 
 def steps(first, last):

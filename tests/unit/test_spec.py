@@ -2,6 +2,7 @@ import pytest
 
 from fms_perf.cli.options import BenchmarkFlags
 from fms_perf.errors import UsageError
+from fms_perf.redaction import redacted_document
 from fms_perf.spec import files
 
 DIGEST = "sha256:" + "a" * 64
@@ -57,3 +58,17 @@ def test_flags_and_document_are_one_model():
     assert (spec.matrix, spec.decision.threshold, spec.decision.budget) == ({"gpus": [1, 2]}, 0.025, 5400)
     assert (spec.trainer, spec.workload.command, spec.workload.env) == ("command", ("python", "a b.py"), {"N": "1"})
     assert files.validate(benchmark.document()) == benchmark
+
+
+def test_a_stored_benchmark_keeps_no_secret_and_stays_valid():
+    settings = [
+        "cluster.hubTokenSecret=hub",
+        "env.DB_PASSWORD=open-sesame",
+        "podTemplate.spec.containers=[{env: [{name: WANDB_API_KEY, value: open-sesame}, {name: A, value: b}]}]",
+    ]
+    flags = BenchmarkFlags(command="train --token open-sesame --seed 1", set=settings)
+    benchmark = flags.comparing(["a", "a+x @ https://me:open-sesame@example.org/x.whl"])
+    stored = redacted_document(benchmark.document())
+    assert "open-sesame" not in str(stored) + benchmark.spec.variants[1].name
+    spec = files.validate(stored).spec
+    assert (spec.cluster.hub_token_secret, spec.workload.command) == ("hub", ("train", "--token", "***", "--seed", "1"))

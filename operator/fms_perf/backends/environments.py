@@ -20,6 +20,7 @@ from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 from fms_perf.errors import UsageError
+from fms_perf.redaction import redacted
 from fms_perf.releases import uv_environment
 from fms_perf.spec.variant import Variant
 
@@ -71,7 +72,7 @@ def _environment(named: str | None, packages: tuple[str, ...]) -> Environment:
         return Environment(python)
 
     def install(folder: Path) -> None:
-        log.info("Installing %s", ", ".join(packages or _TRAINER_NEEDS))
+        log.info("Installing %s", redacted(", ".join(packages or _TRAINER_NEEDS)))
         _uv(python, "install", "--no-deps", "--target", str(folder), "-r", "-", stdin="\n".join(missing))
         # Compiles what a trainer imports, so that the first trial starts no slower than the others.
         path = {"PYTHONPATH": str(folder), "PYTHONDONTWRITEBYTECODE": ""}
@@ -157,5 +158,5 @@ def _run(*arguments: str, stdin: str = "") -> str:
     command = [find_uv_bin(), "--color=never", *arguments]
     done = subprocess.run(command, input=stdin, env=uv_environment(), capture_output=True, text=True)
     if done.returncode:
-        raise NotInstalled(f"Cannot install the packages: {' '.join(done.stderr.split())[-600:]}")
+        raise NotInstalled(f"Cannot install the packages: {redacted(' '.join(done.stderr.split()))[-600:]}")
     return done.stdout

@@ -1,5 +1,6 @@
 """The commands, and the mapping from failures to exit codes."""
 
+import io
 import logging
 import os
 import signal
@@ -91,6 +92,8 @@ def _fail(message: str, code: int) -> int:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     logging.basicConfig(format="%(message)s", level=logging.ERROR)
     logging.getLogger("fms_perf").setLevel(logging.INFO)
     for stop in signal.SIGTERM, signal.SIGHUP:

@@ -6,7 +6,7 @@ from typing import Literal, Self, TypeVar
 
 from pydantic import ValidationError, model_validator
 
-from fms_perf.logs.secrets import redacted
+from fms_perf.redaction import redacted
 from fms_perf.trial import Measurement, Record
 
 PHASES = ("data loading", "forward", "backward", "optimizer", "other", "GPU")

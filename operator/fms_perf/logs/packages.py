@@ -6,7 +6,7 @@ from itertools import islice
 from packaging.utils import canonicalize_name
 
 from fms_perf.logs import lines
-from fms_perf.logs.secrets import redacted
+from fms_perf.redaction import redacted
 
 _NAME = r"([A-Za-z0-9][\w.-]{0,99})"
 _VERSION = r"(\d[\w.+!-]{0,99})"

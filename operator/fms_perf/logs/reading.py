@@ -12,7 +12,7 @@ from fms_perf.logs.clues import Clue
 from fms_perf.logs.probe import Records
 from fms_perf.logs.records import MOST_STEPS
 from fms_perf.logs.scan import Scan
-from fms_perf.logs.secrets import redacted
+from fms_perf.redaction import redacted
 from fms_perf.trial import INTERRUPTED, Measurement, Note, Outcome, Rank
 
 _LONGEST_EVIDENCE = 400

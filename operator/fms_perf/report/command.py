@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Sequence
 
-from fms_perf.logs.secrets import redacted
+from fms_perf.redaction import redacted
 
 
 def reproducing(arguments: Sequence[str]) -> str:

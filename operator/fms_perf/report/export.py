@@ -8,6 +8,7 @@ from itertools import chain
 
 from fms_perf.judge.result import Result
 from fms_perf.judge.rows import Row, TableDiff
+from fms_perf.report.text import plain
 from fms_perf.spec.matrix import shown
 
 _FORMULA = re.compile(r"[=@\t\r]|[-+](?![\d.]+(e[-+]?\d+)?%?$)")
@@ -18,8 +19,13 @@ def write(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     for row in chain([header], rows):
-        writer.writerow([f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row])
+        writer.writerow([_inert(cell) if isinstance(cell, str) else cell for cell in row])
     return text.getvalue()
+
+
+def _inert(cell: str) -> str:
+    cell = cell if cell.isprintable() else plain(cell)
+    return f"'{cell}" if _FORMULA.match(cell) else cell
 
 
 def of_records(records: Sequence[Mapping[str, object]]) -> str:

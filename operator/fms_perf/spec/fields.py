@@ -1,5 +1,6 @@
 """The base model and the value types that the parts of a Benchmark share."""
 
+import json
 import math
 import re
 from typing import Annotated, Any
@@ -48,9 +49,22 @@ def seconds(value: Any) -> float:
     return total
 
 
-def _arguments(args: dict[str, Any]) -> dict[str, Any]:
+_TEXT_ARGUMENT = re.compile(r"(name|revision|version|tag|id|path|dir|file|template|field|token|prefix|checkpoint)$")
+_QUOTED = re.compile(r"[Tt]rue|[Ff]alse|0|-?[1-9]\d{0,17}|(0|[1-9]\d{0,8})(\.(0|\d*[1-9])|(\.\d+)?e-\d\d?)", re.ASCII)
+
+
+def _meant(name: str, value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _meant(str(key), item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_meant(name, item) for item in value]
     # YAML reads a bare `no` as false, also in kubectl, but the Trainer's strategies want the word.
-    return {key: "no" if value is False and key.endswith("_strategy") else value for key, value in args.items()}
+    if value is False and name.endswith("_strategy"):
+        return "no"
+    # The launcher takes its JSON as it is: "4" would fail in the pod, and "false" would mean true.
+    if isinstance(value, str) and _QUOTED.fullmatch(value) and not _TEXT_ARGUMENT.search(name):
+        return json.loads(value.lower())
+    return value
 
 
 Percent = Annotated[
@@ -66,5 +80,5 @@ Duration = Annotated[
     WithJsonSchema({"type": "string", "pattern": r"^(\d+(\.\d+)?[smhd])+$", "maxLength": 32}),
 ]
 Text = Annotated[str, Field(min_length=1, max_length=1024)]
-Arguments = Annotated[dict[str, Any], AfterValidator(_arguments)]
+Arguments = Annotated[dict[str, Any], AfterValidator(lambda args: _meant("", args))]
 Environment = dict[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], str]

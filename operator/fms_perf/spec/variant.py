@@ -6,6 +6,7 @@ from typing import Annotated, Self
 from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import AfterValidator, Field, model_validator
 
+from fms_perf.redaction import redacted
 from fms_perf.spec.fields import Arguments, Environment, Model, Text
 
 DEFAULT_REPOSITORY = "quay.io/modh/fms-hf-tuning"
@@ -58,10 +59,10 @@ def reference(image: str, repository: str) -> str:
 
 def from_arguments(arguments: list[str]) -> list[dict[str, object]]:
     """The variants that command-line arguments name. One named twice, to compare it with itself, gets a suffix."""
-    variants = []
+    variants, names = [], [redacted(text) for text in arguments]
     for index, text in enumerate(arguments):
-        earlier = arguments[:index].count(text)
-        variants.append({"name": f"{text} ({earlier + 1})" if earlier else text, **_from_argument(text)})
+        earlier = names[:index].count(name := names[index])
+        variants.append({"name": f"{name} ({earlier + 1})" if earlier else name, **_from_argument(text)})
     return variants
 
 

@@ -22,12 +22,6 @@ _TEXT_FIELDS = {"name", "image", "python", "model", "source", "command", "packag
 _TEXT_FIELDS |= {"cacheClaim", "hubTokenSecret", "base", "words"}
 FREE_FORM = {"args", "modelConfig", "podTemplate", "arguments"}
 _EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
-_QUOTED = {
-    "bool": re.compile("[Tt]rue|[Ff]alse"),
-    "int": re.compile(r"0|-?[1-9][0-9]{0,17}"),
-    "float": re.compile(r"[0-9]{1,9}(\.(0|[0-9]*[1-9])|(\.[0-9]+)?e-[0-9]{1,2})"),
-}
-_TEXT_ARGUMENT = re.compile(r"(name|revision|version|tag|id|path|dir|file|template|field|token|prefix|checkpoint)$")
 _TYPOGRAPHIC = re.compile("^[\u00a0\u2013\u2014\u2212]|\u00a0$|^[\u2018\u201c\u201e].*[\u2019\u201c\u201d]$")
 _STRAYS = {
     "\t": "It holds tabs; indent with spaces.",
@@ -109,9 +103,6 @@ class _Reader:
             return text
         if kind == "str" and node.style is None and _EXPONENT.fullmatch(text):
             kind = "float"
-        elif kind == "str" and {"args", "arguments"}.intersection(path) and not _TEXT_ARGUMENT.search(path[-1]):
-            # The launcher takes its JSON as it is: "4" would fail in the pod, and "false" would mean true.
-            kind = next((name for name, form in _QUOTED.items() if form.fullmatch(text)), kind)
         if kind == "int" and re.fullmatch(r"[-+]?0\d+", text):
             raise self._error(node, f"YAML reads {text} as an octal number; drop the leading zero, or quote it")
         if kind not in ("bool", "int", "float"):

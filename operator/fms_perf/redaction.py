@@ -1,6 +1,8 @@
-"""Keeps credentials that a log shows out of records and reports."""
+"""Keeps credentials out of records and reports."""
 
 import re
+from itertools import pairwise
+from typing import Any
 
 _NAME = (
     r"[\w-]{0,60}(?:token|secret|passw(?:or)?d|passphrase|credentials?|(?:api|access|private|secret)[_-]?key(?:_id)?)"
@@ -23,3 +25,17 @@ _SECRETS = re.compile(
 
 def redacted(text: str) -> str:
     return _SECRETS.sub(lambda found: (found[found.lastgroup] if found.lastgroup else "") + "***", text)
+
+
+def redacted_document(value: Any, name: str = "") -> Any:
+    """A JSON document without the values of secret keys, variables and flags, or secrets within its texts."""
+    if isinstance(value, dict):
+        names = {"value": str(value.get("name", ""))}  # as in a container's env
+        return {redacted(key): redacted_document(item, names.get(key, key)) for key, item in value.items()}
+    if isinstance(value, list):
+        flags = [before if str(before).startswith("--") else "" for before, _ in pairwise([None, *value])]
+        return [redacted_document(item, flag) for item, flag in zip(value, flags, strict=True)]
+    if not isinstance(value, str):
+        return value
+    names_a_secret = name.endswith("Secret")  # a Kubernetes Secret, which is where secrets belong
+    return "***" if re.fullmatch(_NAME, name, re.IGNORECASE) and not names_a_secret else redacted(value)
