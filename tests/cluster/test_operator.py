@@ -189,8 +189,11 @@ def test_refusals_a_full_disk_turns_and_deletion(release, namespace):
     wait_until(lambda: release.status("second").get("state") == "Waiting")
     assert "first" in release.status("second")["message"] and len(release.trial_pods()) == 1
 
-    # An orderly restart, as in an upgrade, leaves the trial and the turn alone.
-    namespace.kubectl("delete", "pod", release.pods()[0]["metadata"]["name"])
+    # A successor that starts too early waits. Neither it nor an orderly stop disturbs the trial or the turn.
+    [earlier] = release.pods()
+    namespace.kubectl("label", "pod", earlier["metadata"]["name"], "app.kubernetes.io/component-")
+    wait_until(lambda: "other operator" in (log := release.log()) and "Measuring" not in log)
+    namespace.kubectl("delete", "pod", earlier["metadata"]["name"])
     wait_until(lambda: "[first] Measuring" in release.log())
     assert [each["metadata"]["uid"] for each in release.trial_pods()] == [pod["metadata"]["uid"]]
     assert [release.status(name)["state"] for name in ("first", "second")] == ["Running", "Waiting"]

@@ -13,6 +13,7 @@ from typing import Any
 
 import kopf
 import prometheus_client
+from filelock import FileLock
 
 from fms_perf import store
 from fms_perf.backends.kube.client import Cluster
@@ -54,6 +55,10 @@ def operate(
     """Runs until the process is told to stop. Jobs are left running, for the next operator to adopt."""
     if not cluster.serves(fetch.BENCHMARKS):
         raise RunError("The cluster has no Benchmark CRD. Have an administrator apply manifests/crd.yaml.")
+    # A pod that is evicted or deleted still runs when its replacement starts. The lock lasts as long as the process.
+    alone = FileLock(settings.results / f".operator.{cluster.namespace}.lock")
+    log.info("Waiting for any other operator to stop.")
+    alone.acquire()
     workers = Workers(cluster, settings)
     downloads.serve(settings.results, fetch.PORT)
     if metrics_port:
