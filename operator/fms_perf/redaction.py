@@ -31,9 +31,9 @@ def redacted_document(value: Any, name: str = "") -> Any:
     """A JSON document without the values of secret keys, variables and flags, or secrets within its texts."""
     if isinstance(value, dict):
         names = {"value": str(value.get("name", ""))}  # as in a container's env
-        return {redacted(key): redacted_document(item, names.get(key, key)) for key, item in value.items()}
+        return {redacted(key): redacted_document(item, names.get(key) or key) for key, item in value.items()}
     if isinstance(value, list):
-        flags = [before if str(before).startswith("--") else "" for before, _ in pairwise([None, *value])]
+        flags = [str(before) if str(before).startswith("--") else "" for before, _ in pairwise([None, *value])]
         return [redacted_document(item, flag) for item, flag in zip(value, flags, strict=True)]
     if not isinstance(value, str):
         return value

@@ -63,5 +63,6 @@ def test_help_loads_nothing_heavy():
 
 def test_completion_offers_the_commands_and_flags():
     script = run(sys.executable, "-m", "fms_perf", "completion", "bash")
-    probe = 'COMP_WORDS=(fms-perf compare-images --max); COMP_CWORD=2; $(complete -p fms-perf | cut -d" " -f3); echo $COMPREPLY'
+    probe = "COMP_WORDS=(fms-perf compare-images --max); COMP_CWORD=2"
+    probe += "; $(complete -p fms-perf | cut -d' ' -f3); echo $COMPREPLY"
     assert run("bash", input=f"{script}\n{probe}").strip() == "--max-runs"

@@ -104,7 +104,8 @@ def browser():
 
 CONTRAST = """() => {
   const light = colour => {
-    const [r, g, b] = colour.match(/[\\d.]+/g).map(v => v / 255).map(v => v <= .04045 ? v / 12.92 : ((v + .055) / 1.055) ** 2.4);
+    const [r, g, b] = colour.match(/[\\d.]+/g).map(v => v / 255)
+      .map(v => v <= .04045 ? v / 12.92 : ((v + .055) / 1.055) ** 2.4);
     return .2126 * r + .7152 * g + .0722 * b + .05;
   };
   const paper = light(getComputedStyle(document.body).backgroundColor);
@@ -127,7 +128,15 @@ def test_the_page_is_offline_inert_legible_and_fits(browser, request, tmp_path, 
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert page.evaluate(CONTRAST) >= 4.5
     titles = set(page.locator("h2, figcaption b").all_inner_texts())
-    assert {"Changes", "Step time", "Loss", "Where the wall time went", "Cells", "History", "To reproduce"} <= titles
+    assert {
+        "Changes",
+        "Step time after warm-up",
+        "Loss",
+        "Where the wall time went",
+        "Cells",
+        "History",
+        "To reproduce",
+    } <= titles
     assert ("GPU: power" in titles, "Scaling" in titles) == (case == "hostile", case == "large")
     assert "Bisection" not in titles
     page.close()

@@ -80,17 +80,23 @@ def steps(result: Result, trials: Sequence[Trial]) -> Iterator[Lines]:
     sides = {name: own[:_MOST_RUNS] for name, own in list(by_variant.items())[:_MOST_VARIANTS]}
     where = f" With {units.cell(worst[0].cell)}." if worst and worst[0].cell else ""
 
-    def chart(title: str, along: str, of: Callable[[Trial], list[Points]], y: Format, unit: float = 1) -> list[Lines]:
+    def chart(
+        title: str, along: str, of: Callable[[Trial], Sequence[Points]], y: Format, unit: float = 1
+    ) -> list[Lines]:
         lines = [Line(i, plots.thinned(p)) for i, own in enumerate(sides.values()) for t in own for p in of(t) if p]
         return _lines(title, f"A line for each run, by {along}.{where}", lines, list(sides), y, unit)
 
-    yield from chart("Step time", "step", _by_step("seconds"), units.duration)
+    yield from chart("Step time after warm-up", "step", _measured_steps, units.duration)
     yield from chart("Loss", "step", _by_step("loss"), units.number)
     yield from chart("GPU memory", "step", _by_step("gpu_memory"), units.size, 2**20)
     yield from chart("Host memory", "step", _by_step("host_memory"), units.size, 2**20)
     for quantity in "utilisation", "power", "temperature", "clock":
         title, label = devices.QUANTITIES[quantity]
         yield from chart(f"GPU: {title.lower()}", "second of the run", partial(_gpu_series, quantity), label)
+
+
+def _measured_steps(trial: Trial) -> list[Points]:
+    return [list(enumerate(figures.step_seconds(trial), 1))[figures.window(trial)]]
 
 
 def _by_step(column: str) -> Callable[[Trial], list[Points]]:
@@ -101,7 +107,7 @@ def _by_step(column: str) -> Callable[[Trial], list[Points]]:
     return of
 
 
-def _gpu_series(quantity: str, trial: Trial) -> list[Points]:
+def _gpu_series(quantity: str, trial: Trial) -> Sequence[Points]:
     return [
         [(max(0, time - trial.placement.started), value) for time, value in zip(one.times, one.values, strict=True)]
         for one in trial.gpu

@@ -24,9 +24,9 @@ def table(results: Sequence[Result]) -> Table:
             speed = comparisons.speed(worst)
             row = [
                 *(_named(*side) for side in zip((worst.baseline, worst.candidate), worst.images, strict=True)),
-                units.duration(speed and speed.candidate),
-                units.percent(speed and speed.change),
-                units.interval(speed and speed.interval),
+                units.duration(speed.candidate if speed else None),
+                units.percent(speed.change if speed else None),
+                units.interval(speed.interval if speed else None),
                 str(worst.pairs),
             ]
         rows.append((when(result), *row, verdict, result.run))

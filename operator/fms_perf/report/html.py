@@ -16,7 +16,12 @@ _MOST_ROWS = 5000
 
 
 def draw(result: Result, trials: Sequence[Trial], earlier: Sequence[Result]) -> str:
-    pictures = [*charts.runs(result), *charts.steps(result, trials), *charts.wall_time(trials), *charts.scaling(result)]
+    pictures: list[Rows | Lines] = [
+        *charts.runs(result),
+        *charts.steps(result, trials),
+        *charts.wall_time(trials),
+        *charts.scaling(result),
+    ]
     items: list[Block | Rows | Lines | list[Rows | Lines]] = [
         *bisection.blocks(result),
         *sections.summary(result),

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 Format = Callable[[float], str]
 _MOST_POINTS = 300
+_LEAST_SPAN = 0.08
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,10 @@ def axis(values: Iterable[float], label: Format, unit: float = 1, *, whole: bool
     """From one round number of `unit` to another, around the values."""
     found = [value / unit for value in values]
     low, high = min(found), max(found)
-    rough = max(high - low, abs(high) * 0.02, 1e-9) / 4
+    # A difference of a fraction of a percent must not fill the picture.
+    slack = 0 if whole else max(0, _LEAST_SPAN * abs(high) - (high - low)) / 2
+    low, high = low - slack, high + slack
+    rough = max(high - low, 1e-9) / 4
     power = 10 ** math.floor(math.log10(rough))
     step = max(next(factor * power for factor in (1, 2, 5, 10) if factor * power >= rough), whole)
     first = math.floor(low / step + 1e-9)
