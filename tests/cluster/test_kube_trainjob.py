@@ -83,7 +83,7 @@ def listens(port):
 
 @pytest.fixture
 def controllers(lab, tmp_path):
-    folder = Path(os.environ.get("FMS_PERF_TEST_TRAINER") or pytest.skip("set FMS_PERF_TEST_TRAINER"))
+    folder = Path(os.environ["FMS_PERF_TEST_TRAINER"])
     certs, ca = tmp_path / "k8s-webhook-server" / "serving-certs", (lab.state / "pki/apiserver.crt").read_bytes()
     certs.mkdir(parents=True)
     for part in "crt", "key":
@@ -132,3 +132,7 @@ def test_under_the_real_controllers(controllers, namespace, python_image):
         pair.remove()
         crash.remove()
     wait_until(lambda: not leftovers(namespace) and not namespace.get("trainjobs,trainingruntimes,jobsets"))
+
+
+# Trainer's controllers are not to be had from a package index, so this test exists only where they are named.
+test_under_the_real_controllers.__test__ = "FMS_PERF_TEST_TRAINER" in os.environ

@@ -50,8 +50,8 @@ def build(arguments: Sequence[str] = ()) -> App:
     return app
 
 
-def _as_kubectl_reads(arguments: Sequence[str]) -> list[str]:
-    """Allows cluster flags before the verb, and a bare --dry-run."""
+def normalised(arguments: Sequence[str]) -> list[str]:
+    """Allows cluster flags before the verb and a bare --dry-run, as kubectl does, and `sweep` its own syntax."""
     rest = ["--dry-run=client" if argument == "--dry-run" else argument for argument in arguments]
     leading: list[str] = []
     while rest and rest[0].partition("=")[0] in _CLUSTER_FLAGS:
@@ -67,7 +67,7 @@ def _as_kubectl_reads(arguments: Sequence[str]) -> list[str]:
 def execute(arguments: Sequence[str]) -> int:
     """Runs one command line and returns its exit code."""
     try:
-        return int(build(arguments)(_as_kubectl_reads(arguments), exit_on_error=False, print_error=False) or 0)
+        return int(build(arguments)(normalised(arguments), exit_on_error=False, print_error=False) or 0)
     except CycloptsError as error:
         return _fail(f"{error} See --help.", 2)
     except FmsPerfError as error:

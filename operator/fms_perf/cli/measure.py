@@ -45,7 +45,7 @@ def compare_images(
     """
     benchmark = flags.comparing([baseline, *candidates])
     if not (candidates or benchmark.spec.is_concurrent or benchmark.spec.matrix):
-        raise UsageError(f"Name a candidate to compare with {baseline}.")
+        raise UsageError(f"Name a candidate to compare with {baseline}, or --concurrency, or several --gpus.")
     return measure(benchmark, cluster, results, output, dry_run=dry_run)
 
 

@@ -69,7 +69,7 @@ def _entries(value: Any, path: str) -> list[Object]:
 
 def _expect(kind: type, value: Any, what: str) -> None:
     if not isinstance(value, kind):
-        word = {dict: "a mapping", list: "a list", str: "text"}[kind]
+        word = {"dict": "a mapping", "list": "a list", "str": "text"}[kind.__name__]
         raise UsageError(f"{what} must be {word}, but it is {value!r:.80}.")
 
 
