@@ -189,8 +189,9 @@ spec:
                   full: {description: 'Run every trial to its end, instead of projecting from its first steps.', type: boolean}
                   steps: {maximum: 10000000, minimum: 2, type: integer, description: 'Optimizer steps a trial, warm-up included.
                       By default the length adapts.'}
-                  timeout: {description: The longest that one trial may run. Waiting for a GPU does not count., maxLength: 32,
-                    pattern: '^(\d+(\.\d+)?[smhd])+$', type: string}
+                  timeout: {description: 'The longest that one trial may run. Waiting for a GPU does not count. If left as
+                      it is, a trial is also stopped after 20 times as long as the others of its comparison took, though never
+                      within 30 minutes.', maxLength: 32, pattern: '^(\d+(\.\d+)?[smhd])+$', type: string}
                   parallel: {description: 'Pairs that may run side by side, each on nodes of its own.', maximum: 64, minimum: 1,
                     type: integer}
                   profile:

@@ -10,7 +10,7 @@ import os
 import secrets
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -125,15 +125,18 @@ def find(results: Path, wanted: str | None = None) -> list[Run]:
 
 
 @contextmanager
-def open_run(results: Path, benchmark: Benchmark, run_id: str | None = None) -> Iterator[Run]:
+def open_run(
+    results: Path, benchmark: Benchmark, run_id: str | None = None, *, setting: Sequence[str] = ()
+) -> Iterator[Run]:
     """The run with this id, else the interrupted run of this very Benchmark, else a new one; locked while in use.
 
-    Ids sort by their time in UTC, as in 20270102-061349-123456-9f3a01. They end in a mark of the Benchmark, since the
-    stored copy has its secrets blanked. A new run that never started a trial is not kept.
+    Ids sort by their time in UTC, as in 20270102-061349-123456-9f3a01. They end in a mark of the Benchmark and its
+    `setting`: whatever else must be the same for a run to go on, such as what its tags point to. A new run that never
+    started a trial is not kept.
     """
     folder = results / benchmark.metadata.name
     document = benchmark.document()
-    mark = hashlib.sha256(json.dumps(document).encode()).hexdigest()[:6]
+    mark = hashlib.sha256(json.dumps([document, *setting]).encode()).hexdigest()[:6]
     if run_id:
         choices = [Run(folder / run_id)]
     else:

@@ -1,6 +1,7 @@
 """The engine, the store and the local backend, through the command line, on the stand-in trainer."""
 
 import json
+import shutil
 import signal
 import sys
 import time
@@ -9,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import fms_perf as package
-from tests.commands import fms_perf, standins, start
+from tests.commands import ROOT, fms_perf, standins, start
 
 
 def stored(folder):
@@ -68,6 +69,18 @@ def test_an_interrupted_run_leaves_nothing_running_and_resumes_and_a_finished_on
     assert len(stored(tmp_path)) == 4 and all(path.read_bytes() == text for path, text in before.items())
     assert "Resuming" not in fms_perf(tmp_path, *arguments).stderr
     assert len(stored(tmp_path)) == 8
+
+
+def test_a_run_does_not_resume_after_its_script_has_changed(tmp_path):
+    script = Path(shutil.copy(ROOT / "tests/standin_trainer/train.py", tmp_path))
+    arguments = "compare-images", sys.executable, sys.executable, "--command", "python train.py", "--max-runs=2"
+    process = start(tmp_path, *arguments, "--set=args.step=0.03")
+    wait_for(lambda: stored(tmp_path))
+    process.terminate()
+    process.communicate()
+    script.write_text(script.read_text() + "# edited")
+    assert "Resuming" not in fms_perf(tmp_path, *arguments, "--set=args.step=0.03").stderr
+    assert len({path.parent for path in stored(tmp_path)}) == 2
 
 
 def test_a_candidate_that_fails_or_hangs_is_a_regression(tmp_path):

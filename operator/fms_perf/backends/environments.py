@@ -42,6 +42,10 @@ class Environment:
     overlay: Path | None = None
     """Goes first on PYTHONPATH."""
 
+    def contents(self) -> str:
+        """Changes when its packages do."""
+        return _digest(_uv(self.python, "freeze"), str(self.overlay))
+
 
 def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fms-perf"

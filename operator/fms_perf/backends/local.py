@@ -129,6 +129,13 @@ class LocalBackend:
         pass
 
 
+def setting(spec: Spec) -> list[str]:
+    """What a Benchmark names on this machine, as it is now: the packages, and the files of its command."""
+    used = {_environment(spec, variant) for variant in spec.certain_variants}
+    named = [word for word in (*spec.workload.command, spec.workload.dataset.source) if os.path.isfile(word)]  # noqa: PTH113
+    return sorted([*(each.contents() for each in used), *(f"{word} {Path(word).stat().st_mtime}" for word in named)])
+
+
 def _environment(spec: Spec, variant: Variant) -> Environment:
     if spec.trainer == "command" and not (variant.python or variant.packages):
         return Environment(Path(sys.executable))

@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -105,12 +106,12 @@ def measured(
     from fms_perf.cli.progress import Display
     from fms_perf.report.command import reproducing
 
-    with store.open_run(results, benchmark) as stored:
-        backend, gpu_source = _backend(benchmark, cluster, stored)
+    backend_for, setting, gpu_source = _place(benchmark, cluster)
+    with store.open_run(results, benchmark, setting=setting) as stored:
         if done := len(list(stored.trial_folder.glob("*.json"))):
             print(f"Resuming {stored.path}, which has {done} trials.", file=sys.stderr)
         try:
-            with closing(backend), Display(stored, verbose=verbose) as display:
+            with closing(backend_for(stored.id)) as backend, Display(stored, verbose=verbose) as display:
                 result = engine.measure(
                     benchmark,
                     stored,
@@ -127,13 +128,22 @@ def measured(
     return result, stored
 
 
-def _backend(benchmark: "Benchmark", flags: options.ClusterFlags, stored: "Run") -> "tuple[Backend, GpuSource | None]":
-    if benchmark.spec.backend_name == "local":
-        from fms_perf.backends.local import LocalBackend
+def _place(
+    benchmark: "Benchmark", flags: options.ClusterFlags
+) -> "tuple[Callable[[str], Backend], list[str], GpuSource | None]":
+    """The backend for a run's id; what must be the same for a run to resume; and where DCGM metrics come from."""
+    spec = benchmark.spec
+    if spec.backend_name == "local":
+        from fms_perf.backends import local
 
-        return LocalBackend(), None
-    from fms_perf.backends.kube import KubeBackend, client, monitoring
+        return lambda _: local.LocalBackend(), local.setting(spec), None
+    from fms_perf.backends.kube import backend, client, monitoring
 
     cluster = client.connect(flags.kubeconfig, flags.context, flags.namespace)
-    backend = KubeBackend(cluster, benchmark=benchmark.metadata.name, run=stored.id)
-    return backend, monitoring.source(cluster, flags.prometheus_url)
+    images = dict.fromkeys(spec.image_of(variant) or "" for variant in spec.certain_variants)
+    pinned = {image: backend.pin(image) for image in images}
+    return (
+        lambda run: backend.KubeBackend(cluster, benchmark=benchmark.metadata.name, run=run, pinned=pinned),
+        [cluster.host, cluster.namespace, *pinned.values()],
+        monitoring.source(cluster, flags.prometheus_url),
+    )

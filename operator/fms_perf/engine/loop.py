@@ -1,6 +1,5 @@
 """Runs a plan to its end. All state is in the store, so a second call goes on where the first was stopped."""
 
-import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,12 +9,12 @@ from fms_perf import report
 from fms_perf.backends.base import Backend
 from fms_perf.engine import rounds
 from fms_perf.engine.gpu import GpuFetcher, GpuSource
+from fms_perf.engine.limits import Limits
 from fms_perf.engine.pins import Pins
 from fms_perf.judge import units
 from fms_perf.judge.changes import Finding
 from fms_perf.judge.result import Result
 from fms_perf.plan import for_spec
-from fms_perf.plan.launch import Round
 from fms_perf.spec.benchmark import Benchmark
 from fms_perf.spec.rules import ConfigOf
 from fms_perf.store import Run
@@ -53,9 +52,8 @@ def measure(
     trials = run.trials()
     backend.prepare(spec)
     pins = Pins(backend, trials)
-    if not spec.bisect:  # which tries few of its variants, and goes round those that are broken
-        for variant in spec.variants:
-            pins.resolve(spec, variant)
+    for variant in spec.certain_variants:
+        pins.resolve(spec, variant)
     for trial in trials:
         if (trial.slot.cell, trial.slot.pair) == (trials[-1].slot.cell, trials[-1].slot.pair):
             backend.remove(trial.name)
@@ -63,13 +61,13 @@ def measure(
     notes: list[Finding] = []
     with GpuFetcher(gpu_source, run) as fetcher:
         while launches := plan.next_round(trials := fetcher.merged(trials)):
-            allowance = _allowance(spec.decision.budget, trials, launches)
-            if allowance is not None and allowance <= 0:
+            limits = Limits.of(spec.decision, trials, launches)
+            if limits.device_seconds <= 0:
                 notes.append(_out_of_budget(trials))
                 break
             backend.check_fit(launches)
             named = {launch.job_name(benchmark.metadata.name, run.id): launch for launch in launches}
-            for trial in rounds.run(named, backend, pins, run, allowance, partial(_report, progress, trials)):
+            for trial in rounds.run(named, backend, pins, run, limits, partial(_report, progress, trials)):
                 trials.append(trial)
                 fetcher.fetch(trial)
                 progress(Progress(trials, finished=trial))
@@ -92,19 +90,6 @@ def measure(
 
 def _report(progress: Callable[[Progress], None], trials: Sequence[Trial], message: str, step: int) -> None:
     progress(Progress(trials, message, step))
-
-
-def _allowance(budget: float | None, trials: Sequence[Trial], launches: Round) -> float | None:
-    """The device time that this round may take: none, if the pair that it opens would probably not fit."""
-    if budget is None:
-        return None
-    left = budget - sum(trial.device_seconds for trial in trials)
-    slot = launches[0].slot
-    peers = [t for t in trials if (t.slot.cell, t.slot.stage) == (slot.cell, slot.stage) and t.outcome == "ok"]
-    if not peers or any(trial.slot.pair == slot.pair for trial in peers):
-        return left
-    block = statistics.fmean(trial.device_seconds for trial in peers) * len({trial.slot.variant for trial in peers})
-    return left if block * len(launches) <= left and trials[-1].outcome != "over-budget" else 0
 
 
 def _out_of_budget(trials: Sequence[Trial]) -> Finding:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from fms_perf import logs
 from fms_perf.backends.base import Backend, Job, State
+from fms_perf.engine.limits import Limits
 from fms_perf.engine.pins import Pins
 from fms_perf.errors import RunError, UsageError
 from fms_perf.judge import units
@@ -77,10 +78,10 @@ def run(
     backend: Backend,
     pins: Pins,
     store: Run,
-    allowance: float | None,
+    limits: Limits,
     progress: Callable[[str, int], None],
 ) -> Iterator[Trial]:
-    """Yields each trial once it is stored and its job is gone. `allowance` caps the round's device time."""
+    """Yields each trial once it is stored and its job is gone."""
     with ExitStack() as cleanup:
         followers = []
         for name, launch in launches.items():
@@ -103,20 +104,20 @@ def run(
             cleanup.callback(job.remove)
             followers.append(_Follower(name, launch, job))
         if followers:
-            _watch(followers, allowance, progress)
+            _watch(followers, limits, progress)
         trials = [_record(follower, store) for follower in followers]
     for trial in trials:
         pins.learn(trial)
         yield trial
 
 
-def _watch(followers: Sequence[_Follower], allowance: float | None, progress: Callable[[str, int], None]) -> None:
+def _watch(followers: Sequence[_Follower], limits: Limits, progress: Callable[[str, int], None]) -> None:
     gated = followers[0].launch.gate is not None
     released, crowded_since = not gated, None
     while True:
         for follower in followers:
             follower.poll()
-        _enforce_limits(followers, allowance)
+        _enforce_limits(followers, limits)
         live = [follower for follower in followers if follower.state.phase != "ended"]
         if gated and any(f.state.phase == "ended" and (f.state.outcome or f.state.exit_code) for f in followers):
             for follower in live:
@@ -142,15 +143,15 @@ def _watch(followers: Sequence[_Follower], allowance: float | None, progress: Ca
         time.sleep(_POLL)
 
 
-def _enforce_limits(followers: Sequence[_Follower], allowance: float | None) -> None:
+def _enforce_limits(followers: Sequence[_Follower], limits: Limits) -> None:
     spent = 0.0
     for follower in followers:
         if follower.running_since:
             placement = follower.job.placement()
             spent += (placement.finished - placement.started) * max(1, placement.gpus)
-            if time.time() - follower.running_since > (timeout := follower.launch.spec.decision.timeout):
-                follower.end("timed-out", f"still running after {units.duration(timeout)}")
-    if allowance is not None and spent > allowance:
+            if time.time() - follower.running_since > limits.seconds:
+                follower.end("timed-out", f"still running after {units.duration(limits.seconds)}")
+    if spent > limits.device_seconds:
         for follower in followers:
             follower.end("over-budget", "the budget was spent")
 

@@ -48,11 +48,16 @@ class ComparePlan:
         ]
         errors = [part.error for part in parts if part.error]
         # In a matrix, a cell that the baseline cannot run is a result. Trouble with the cluster is not.
-        blocked = any(outcome in (*NOT_STARTED, "evicted") for c in comparisons for outcome in c.outcomes)
+        troubles = (*NOT_STARTED, "evicted")
+        blocked = [
+            part.error
+            for cell, part in zip(self.running, parts, strict=True)
+            if part.error and any(trial.outcome in troubles for trial in by_cell[cell.index][-2:])
+        ]
         ordinary = [trial for trial in trials if not trial.slot.stage]
         return Result(
             verdict=worst(verdicts) if any(part.verdict for part in parts) else None,
-            error=errors[0] if errors and (blocked or len(errors) == len(parts)) else None,
+            error=blocked[0] if blocked else errors[0] if len(errors) == len(parts) else None,
             comparisons=comparisons,
             findings=[*scaling.findings(comparisons), *(finding for part in parts for finding in part.findings)],
             cells=accounts.account(self.cells, trials) if self.spec.matrix or not any(p.verdict for p in parts) else [],

@@ -40,7 +40,8 @@ class DecisionRule(Model):
     steps: int | None = Field(None, ge=2, le=10_000_000)
     """Optimizer steps a trial, warm-up included. By default the length adapts."""
     timeout: Duration = 6 * 3600
-    """The longest that one trial may run. Waiting for a GPU does not count."""
+    """The longest that one trial may run. Waiting for a GPU does not count. If left as it is, a trial is also stopped
+    after 20 times as long as the others of its comparison took, though never within 30 minutes."""
     parallel: int = Field(1, ge=1, le=64)
     """Pairs that may run side by side, each on nodes of its own."""
     profile: Literal["on-regression", "never"] = "on-regression"
@@ -119,6 +120,11 @@ class Spec(Model):
     @property
     def is_concurrent(self) -> bool:
         return self.concurrency > 1 or bool(self.models)
+
+    @property
+    def certain_variants(self) -> tuple[Variant, ...]:
+        """Those that must run. A bisection tries few of those between its ends, and goes round any that is broken."""
+        return (self.variants[0], self.variants[-1]) if self.bisect else self.variants
 
     def image_of(self, variant: Variant) -> str | None:
         return variant.image and reference(variant.image, self.repository)

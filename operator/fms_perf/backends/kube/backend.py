@@ -5,6 +5,7 @@ import functools
 import logging
 import secrets
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 from fms_perf import registry
@@ -31,7 +32,9 @@ _WEBHOOK_LAG = 30
 class KubeBackend:
     """`owner` is an ownerReference for the jobs. Closing deletes nothing, so that a later process can adopt them."""
 
-    def __init__(self, cluster: Cluster, *, benchmark: str, run: str, owner: Object | None = None) -> None:
+    def __init__(
+        self, cluster: Cluster, *, benchmark: str, run: str, owner: Object | None = None, pinned: Mapping[str, str] = {}
+    ) -> None:
         self.cluster = cluster
         self._benchmark, self._run = benchmark, run
         self._owners = [owner] if owner else []
@@ -39,7 +42,7 @@ class KubeBackend:
         self._resource = resources.JOBS
         self._jobs: list[KubeJob] = []
         self._nodes: list[Object] | None = []
-        self._pinned: dict[str, str] = {}
+        self._pinned = dict(pinned)
 
     def prepare(self, spec: Spec) -> None:
         wanted = self._resource = JOB_RESOURCES[spec.backend_name]
@@ -59,11 +62,7 @@ class KubeBackend:
     def resolve(self, spec: Spec, variant: Variant) -> Variant:
         image = spec.image_of(variant) or ""
         if image not in self._pinned:
-            try:
-                self._pinned[image] = registry.pin(image)
-            except registry.Unreachable as error:
-                log.warning("%s The digest that the first pod pulls will be used.", error)
-                self._pinned[image] = image
+            self._pinned[image] = pin(image)
         return variant.model_copy(update={"image": self._pinned[image]})
 
     def check_fit(self, launches: Round) -> None:
@@ -197,6 +196,15 @@ class KubeBackend:
                 self.cluster.delete(BY_KIND[item["kind"]], item["metadata"]["name"])
             except ApiError:
                 continue  # what may not be deleted was not created, and the first error says more
+
+
+def pin(image: str) -> str:
+    """By digest, unless the registry cannot be asked."""
+    try:
+        return registry.pin(image)
+    except registry.Unreachable as error:
+        log.warning("%s The digest that the first pod pulls will be used.", error)
+        return image
 
 
 def _owned(item: Object, owners: list[Object]) -> Object:
