@@ -15,14 +15,15 @@ def interval(bounds: tuple[float, float] | None) -> str:
     return f"{percent(bounds[0])} to {percent(bounds[1])}" if bounds else MISSING
 
 
-def duration(seconds: float | None) -> str:
+def duration(seconds: float | None, beside: float = 0) -> str:
+    """In minutes or hours if it, or the duration that it stands beside, is long."""
     if seconds is None:
         return MISSING
+    if (longest := max(abs(seconds), beside)) >= 1800:
+        return f"{seconds / 60:.1f} min" if longest < 7200 else f"{seconds / 3600:.1f} h"
     if abs(seconds) < 1:
         return f"{seconds * 1000:.{3 if abs(seconds) < 0.9995 else 4}g} ms"
-    if abs(seconds) < 1800:
-        return f"{seconds:.{2 if abs(seconds) < 10 else 1 if abs(seconds) < 100 else 0}f} s"
-    return f"{seconds / 60:.1f} min" if abs(seconds) < 7200 else f"{seconds / 3600:.1f} h"
+    return f"{seconds:.{2 if abs(seconds) < 10 else 1 if abs(seconds) < 100 else 0}f} s"
 
 
 def size(count: float | None) -> str:

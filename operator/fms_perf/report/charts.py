@@ -52,7 +52,7 @@ def _intervals(title: str, entries: Sequence[tuple[str, MetricChange]]) -> Itera
         ends = [min(max(end, -reach), reach) for row in rows for end in (*row.dots, *(row.interval or ()))]
         caption = "The line is the interval; the shaded band is the threshold."
         caption += f" The first {len(rows)} of {len(entries)}." * (len(entries) > len(rows))
-        yield Rows(title, caption, plots.axis([-0.1, 0.1, *ends], "{:+z.0%}".format), rows)
+        yield Rows(title, caption, plots.axis([-0.1, 0.1, *ends], "{:+z.0%}".format, floor=-1), rows)
 
 
 def runs(result: Result) -> Iterator[Rows]:

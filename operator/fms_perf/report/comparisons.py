@@ -107,8 +107,8 @@ def metrics(result: Result) -> Iterator[Block]:
         facts = [f"{runs}{'' if comparison.paired else ' a side, not paired'}."]
         if len(result.comparisons) == 1 and result.device_seconds:
             facts = [f"{facts[0][:-1]}, {units.duration(result.device_seconds)} of device time."]
-        if comparison.projected_run_time:
-            before, after = map(units.duration, comparison.projected_run_time)
+        if projected := comparison.projected_run_time:
+            before, after = (units.duration(time, beside=max(projected)) for time in projected)
             facts.append(f"A full run would take {after} instead of {before}.")
         yield Paragraph(" ".join(facts))
 

@@ -20,8 +20,10 @@ class Axis:
         return round(100 * (min(max(value, self.low), self.high) - self.low) / (self.high - self.low), 2)
 
 
-def axis(values: Iterable[float], label: Format, unit: float = 1, *, whole: bool = False) -> Axis:
-    """From one round number of `unit` to another, around the values."""
+def axis(
+    values: Iterable[float], label: Format, unit: float = 1, *, whole: bool = False, floor: float = -math.inf
+) -> Axis:
+    """From one round number of `unit` to another, around the values, but not below the floor."""
     found = [value / unit for value in values]
     low, high = min(found), max(found)
     # A difference of a fraction of a percent must not fill the picture.
@@ -32,8 +34,9 @@ def axis(values: Iterable[float], label: Format, unit: float = 1, *, whole: bool
     step = max(next(factor * power for factor in (1, 2, 5, 10) if factor * power >= rough), whole)
     first = math.floor(low / step + 1e-9)
     last = max(math.ceil(high / step - 1e-9), first + 1)
-    ticks = [(round(100 * (n - first) / (last - first), 2), label(n * step * unit)) for n in range(first, last + 1)]
-    return Axis(first * step * unit, last * step * unit, ticks)
+    marks = [max(floor, n * step * unit) for n in range(first, last + 1)]
+    bare = Axis(marks[0], marks[-1], [])
+    return Axis(bare.low, bare.high, [(bare.at(mark), label(mark)) for mark in marks])
 
 
 @dataclass(frozen=True)
