@@ -1,4 +1,5 @@
 import os
+import signal
 
 from hypothesis import settings
 
@@ -9,3 +10,6 @@ settings.load_profile("seeded")
 os.environ["KUBECONFIG"] = os.environ.get("FMS_PERF_TEST_KUBECONFIG", os.devnull)
 for name in ("FMS_PERF_PROMETHEUS_URL", "FMS_PERF_RESULTS", "DATASET_REPLICATION", "KUBERNETES_SERVICE_HOST"):
     os.environ.pop(name, None)
+
+# A shell starts background jobs with Ctrl-C ignored, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)

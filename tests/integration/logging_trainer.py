@@ -49,3 +49,8 @@ metrics = trainer.train().metrics
 trainer.log_metrics("train", metrics)
 trainer.save_metrics("train", metrics)
 trainer.save_state()
+
+# Gloo's threads now and then abort the interpreter as it shuts down.
+trainer.accelerator.wait_for_everyone()
+sys.stdout.flush()
+os._exit(0)

@@ -33,12 +33,12 @@ class PlantedAdam(torch.optim.AdamW):
         return super().step(closure)
 
 
-config = LlamaConfig(vocab_size=64, hidden_size=32, intermediate_size=64, num_hidden_layers=1, num_attention_heads=2)
+config = LlamaConfig(vocab_size=64, hidden_size=128, intermediate_size=512, num_hidden_layers=2, num_attention_heads=2)
 model = LlamaForCausalLM(config)
 PlantedTrainer(
     model,
     TrainingArguments(tempfile.mkdtemp(dir=os.environ["FMS_PERF_WORK"]), use_cpu=True, report_to=[]),
     data_collator=make_batch,
-    train_dataset=[{"input_ids": list(range(32))}] * 400,
+    train_dataset=[{"input_ids": list(range(64))}] * 400,
     optimizers=(PlantedAdam(model.parameters()), None),
 ).train()
