@@ -153,4 +153,4 @@ def test_sleeping_jobs_do_not_interfere_and_a_regression_is_placed_at_its_gpu_co
 
 def test_more_jobs_than_gpus_are_refused_before_any_runs(namespace):
     done = namespace.fms_perf("compare-images", "fast", *STANDIN, "--concurrency", "9")
-    assert (done.returncode, "the nodes have room for 8" in done.stderr, stored(namespace)) == (3, True, [])
+    assert (done.returncode, "the nodes have room for 8" in done.stderr, store.runs(namespace.results)) == (3, True, [])

@@ -16,7 +16,7 @@ import yaml
 from fms_perf.backends.kube.client import ApiError
 from fms_perf.backends.kube.resources import TRAIN_JOBS
 from tests.cluster.kube_trials import MEETING, Trials, leftovers, measurement, reach, rules, script
-from tests.lab.cluster import Lab, kubectl, wait_until
+from tests.lab.cluster import Lab, established, kubectl, wait_until
 
 CRD = "trainer.kubeflow.org_{}.yaml"
 
@@ -33,7 +33,7 @@ def installed(*files):
     arguments = [f"--filename={file}" for file in files]
     names = kubectl("create", "--validate=false", "-o", "name", *arguments).stdout.split()
     try:
-        kubectl("wait", "--for=condition=Established", *names)
+        established(*names)
         yield
     finally:
         kubectl("delete", *names)

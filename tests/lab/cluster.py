@@ -19,6 +19,11 @@ def wait_until(condition, timeout=120, what=None):
     return value
 
 
+def established(*crds):
+    """`kubectl wait` fails outright on a CRD that has no conditions yet."""
+    wait_until(lambda: kubectl("wait", "--for=condition=Established", *crds, check=False).returncode == 0)
+
+
 def kubectl(*arguments, input=None, check=True, program="kubectl"):
     """`input` is text, or a manifest as a dict."""
     text = json.dumps(input) if isinstance(input, dict) else input
@@ -155,4 +160,4 @@ class Lab:
             yield
         finally:
             kubectl("create", "-f", self.state / "crds" / "pytorchjobs.yaml")
-            kubectl("wait", "crd/pytorchjobs.kubeflow.org", "--for=condition=Established")
+            established("crd/pytorchjobs.kubeflow.org")
