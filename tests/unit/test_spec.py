@@ -1,5 +1,6 @@
 import pytest
 
+from fms_perf.cli.app import execute
 from fms_perf.cli.options import BenchmarkFlags
 from fms_perf.errors import UsageError
 from fms_perf.redaction import redacted_document
@@ -49,6 +50,12 @@ def test_ways_to_name_a_variant(text, image, python, packages):
 def test_bad_input_names_its_cause(flags, names, message):
     with pytest.raises(UsageError, match=message):
         BenchmarkFlags(**flags).comparing(names)
+
+
+def test_a_dry_run_says_what_would_run_and_needs_no_cluster(capsys):
+    assert execute(["compare-images", "v1", "v2", "--dry-run"]) == 0
+    said = capsys.readouterr().err
+    assert "fms-hf-tuning:v2" in said and "6 to 60 trials" in said
 
 
 def test_flags_and_document_are_one_model():

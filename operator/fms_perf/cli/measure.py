@@ -89,9 +89,10 @@ def measure(
     from fms_perf.cli.output import show
 
     before = preview.read_reference(reference) if reference else None
-    preview.show(benchmark, hub.model_config if dry_run == "none" else hub.folder_config)
     if dry_run != "none":
+        preview.show(benchmark, hub.folder_config, always=True)
         return 0
+    preview.show(benchmark, hub.model_config)
     result, stored = measured(benchmark, cluster, results, verbose=verbose)
     if before is not None:
         result = preview.against(before, result)

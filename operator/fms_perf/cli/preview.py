@@ -21,8 +21,11 @@ _TRIAL_SECONDS = 120
 """Assumed for the estimate: start-up and a few dozen steps of a model of some billion parameters."""
 
 
-def show(benchmark: Benchmark, config_of: ConfigOf | None = None) -> None:
-    """Prints the cells, those that will not run and why, and the cost. UsageError if none can run."""
+def show(benchmark: Benchmark, config_of: ConfigOf | None = None, *, always: bool = False) -> None:
+    """Prints the cells, those that will not run and why, and the cost. UsageError if none can run.
+
+    A plain comparison is shown only if `always`.
+    """
     spec = benchmark.spec
     cells = expand(spec, config_of)
     running = [cell for cell in cells if cell.runs]
@@ -34,6 +37,9 @@ def show(benchmark: Benchmark, config_of: ConfigOf | None = None) -> None:
         print(*names, f"{units.count(len(spec.variants), 'variation')}. {_cost(running)}", sep="\n", file=sys.stderr)
     elif spec.matrix:
         _list(cells, running)
+    elif always and not spec.bisect:
+        names = [plain(spec.image_of(variant) or variant.name) for variant in spec.variants[:_LISTED]]
+        print(*names, f"On the {spec.backend_name} backend. {_cost(running)}", sep="\n", file=sys.stderr)
     if not running:
         raise UsageError("No cell of the matrix can run." if spec.matrix else f"It cannot run: {_why(cells[0])}.")
 
@@ -66,7 +72,8 @@ def _cost(cells: Sequence[Cell]) -> str:
     held = [sum(ends[end] * devices for ends, devices in counts) * _TRIAL_SECONDS for end in (0, 1)]
     budget = cells[0].spec.decision.budget
     return (
-        f"Measuring takes {' to '.join(trials)} trials: {' to '.join(dict.fromkeys(map(units.duration, held)))} of "
+        f"Measuring takes {' to '.join(trials)} trial{'s' * (list(trials) != ['1'])}: "
+        f"{' to '.join(dict.fromkeys(units.duration(time, beside=held[1]) for time in held))} of "
         f"device time if each lasts {_TRIAL_SECONDS // 60} minutes"
         + (f", within a budget of {units.duration(budget)}." if budget else ". --budget sets a limit.")
     )

@@ -26,7 +26,8 @@ def render(
     Parameters
     ----------
     images
-        Tags or image references, each with any packages to lay over it. The first is the baseline.
+        Tags or image references, each with any packages to lay over it. The first is the baseline. With -f, they
+        replace the variants of the file.
     form
         A ConfigMap and a job for each image and cell, or the Benchmark resource for the operator.
     runs
@@ -41,11 +42,11 @@ def render(
     from fms_perf.cli import preview
     from fms_perf.spec import matrix
 
-    if bool(images) == bool(filename):
+    if not (images or filename):
         raise UsageError("Name either images or a Benchmark file (-f), as in `fms-perf render v2.8.2`.")
     if runs < 1:
         raise UsageError(f"--runs {runs}: it must be at least 1.")
-    benchmark = flags.from_file(filename) if filename else flags.comparing(list(images))
+    benchmark = flags.from_file(filename, list(images)) if filename else flags.comparing(list(images))
     spec = benchmark.spec
     if spec.backend_name == "local":
         raise UsageError("A manifest needs an image and a cluster backend, as in `render IMAGE+transformers==4.40.2`.")
