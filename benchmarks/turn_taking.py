@@ -42,7 +42,7 @@ def train(wait, pass_on):
     Trainer.train = lambda trainer: trainer.add_callback(turns) or original(trainer)
     with tempfile.TemporaryDirectory() as output:
         sys.argv[1:] = [output, "1"]
-        runpy.run_path(Path(__file__).with_name("planted_trainer.py"))
+        runpy.run_path(str(Path(__file__).with_name("planted_trainer.py")))
     print(turns.total)
 
 
