@@ -54,7 +54,7 @@ def findings(comparisons: Sequence[Comparison]) -> Iterator[Finding]:
     for (candidate, rest_label), group in groups.items():
         regressed = [gpus for gpus, comparison in group if comparison.verdict == "regression"]
         below = sorted((gpus, c.verdict) for gpus, c in group if regressed and gpus < min(regressed))
-        if below:
+        if any(verdict != "inconclusive" for _, verdict in below):
             others = ", ".join(f"{verdict} at {gpus}" for gpus, verdict in below)
             yield Finding(
                 kind="scaling",

@@ -1,7 +1,8 @@
 """The sections that every comparison has: the verdict, the metrics, the findings and what differs."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from math import inf
 
 from fms_perf.judge import differences, units
 from fms_perf.judge.changes import Finding, MetricChange
@@ -20,7 +21,8 @@ def title(comparison: Comparison) -> str:
 
 
 def worst_first(comparisons: Sequence[Comparison]) -> list[Comparison]:
-    return sorted(comparisons, key=lambda comparison: _ORDER.index(comparison.verdict))
+    """By verdict; then failures, and the largest changes in speed."""
+    return sorted(comparisons, key=lambda c: (_ORDER.index(c.verdict), -abs(own.change) if (own := speed(c)) else -inf))
 
 
 def speed(comparison: Comparison) -> MetricChange | None:
@@ -62,8 +64,7 @@ def headline(result: Result) -> Paragraph | None:
     if len(result.comparisons) > 1 and leading:
         tally = Counter(comparison.verdict for comparison in worst_first(result.comparisons))
         counts = ", ".join(f"{number} {verdict}" for verdict, number in tally.items())
-        worst = max(leading, key=lambda c: abs(own.change) if (own := speed(c)) else float("inf"))
-        text = f"{sentence(worst)} Of {len(result.comparisons)} comparisons: {counts}."
+        text = f"{sentence(worst_first(leading)[0])} Of {len(result.comparisons)} comparisons: {counts}."
     else:
         text = sentence(leading[0]) if leading else _of_interference(result)
     return Paragraph(f"{result.verdict.capitalize()}: {text}", result.verdict)
@@ -114,20 +115,29 @@ def metrics(result: Result) -> Iterator[Block]:
 
 
 def _overview(comparisons: Sequence[Comparison]) -> Table:
-    names = list(dict.fromkeys(name for comparison in comparisons for name in comparison.metrics))
-    rows = [
-        (
-            *([units.cell(c.cell)] if comparisons[0].cell else []),
-            c.candidate,
-            str(c.pairs),
-            *(units.percent(c.metrics[name].change if name in c.metrics else None) for name in names),
-            units.interval(own.interval if (own := speed(c)) else None),
-            c.verdict if c.outcomes[0] == "ok" else "fixed" if c.outcomes[1] == "ok" else "still-failing",
-        )
-        for c in worst_first(comparisons)
-    ]
-    header = ("Candidate", "Pairs", *map(units.label, names), "Speed interval", "Verdict")
-    return Table(("Cell", *header) if comparisons[0].cell else header, rows, brief=200)
+    def change(name: str) -> Callable[[Comparison], str]:
+        return lambda c: units.percent(c.metrics[name].change if name in c.metrics else None)
+
+    names = dict.fromkeys(name for comparison in comparisons for name in comparison.metrics)
+    columns: dict[str, Callable[[Comparison], str]] = {
+        "Verdict": _standing,
+        "Cell": lambda c: units.cell(c.cell),
+        "Candidate": lambda c: c.candidate,
+        **{units.label(name): change(name) for name in names},
+        "Speed interval": lambda c: units.interval(own.interval if (own := speed(c)) else None),
+        "Pairs": lambda c: str(c.pairs),
+    }
+    for name in "Cell", "Candidate":
+        if len(set(map(columns[name], comparisons))) == 1:
+            del columns[name]
+    return Table(list(columns), [[of(c) for of in columns.values()] for c in worst_first(comparisons)], brief=200)
+
+
+def _standing(comparison: Comparison) -> str:
+    before, after = (outcome == "ok" for outcome in comparison.outcomes)
+    if not before:
+        return "fixed" if after else "still-failing"
+    return "newly-failing" if not after and comparison.verdict == "regression" else comparison.verdict
 
 
 def findings(result: Result) -> Iterator[Block]:
