@@ -119,7 +119,8 @@ def test_interruptions_lose_no_trial_and_give_no_false_verdict(namespace, lab):
     lab.restart_api_server()
     stdout, stderr = process.communicate()
 
-    assert (process.returncode, json.loads(stdout)["verdict"]) == (0, "unchanged"), stderr
+    assert process.returncode == 0, stderr + stdout
+    assert json.loads(stdout)["verdict"] == "unchanged"
     trials = {trial.placement.pods[0]: trial for trial in stored(namespace)}
     assert "Resuming" in stderr and finished in trials.values()
     assert {pod: trial.outcome for pod, trial in trials.items() if trial.outcome != "ok"} == {deleted: "evicted"}

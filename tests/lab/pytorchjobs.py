@@ -112,7 +112,9 @@ class Controller:
         self.pending = set()
 
     def call(self, method, path, **options):
-        return self.session.request(method, self.server + path, headers=self.headers, verify=self.ca, **options)
+        # A server that has just restarted can sit on a request for a minute. A quiet watch is simply opened again.
+        options = {"headers": self.headers, "verify": self.ca, "timeout": 15, **options}
+        return self.session.request(method, self.server + path, **options)
 
     def notice(self, key):
         if key not in self.pending:

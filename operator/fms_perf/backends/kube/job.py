@@ -19,7 +19,8 @@ log = logging.getLogger(__name__)
 _AFTERMATH = 15
 """Seconds after a pod's failure in which the cluster may yet name a cause, and the other pods say their last."""
 _HELD_AFTERMATH = 3
-_NO_CONTROLLER = 60
+_NO_CONTROLLER, _SLOW_CONTROLLER = 60, 900
+"""Seconds to wait for a job's pods. A controller that has made others may be backing off after an outage."""
 _RENDEZVOUS = 120
 """A pod that fails after this many seconds, with another still to start, is taken to have timed out waiting for it."""
 
@@ -206,7 +207,7 @@ class KubeJob:
         ]
         if refusal := diagnosis.refusal(events, freeing=self._freeing):
             return refusal
-        if self._lasted("no pods", _NO_CONTROLLER):
+        if self._lasted("no pods", _SLOW_CONTROLLER if self._tracker.saw_pods else _NO_CONTROLLER):
             advice = "Check that its controller runs, or use --backend job."
             return Obstacle(
                 "waiting", f"Nothing has made the pods of the {kind.resource.kind} {self.name}. {advice}", 0

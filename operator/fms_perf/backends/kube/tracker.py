@@ -31,6 +31,7 @@ class Tracker:
         self.cluster, self._selector = cluster, selector
         self.lock = threading.RLock()
         """Held while listeners are told anything."""
+        self.saw_pods = False
         self._listeners: dict[_Key, Listener] = {}
         self._pods: dict[str, Object] = {}
         self._jobs: dict[str, Object] = {}
@@ -88,6 +89,7 @@ class Tracker:
 
     def _pods_changed(self, present: list[Object], gone: list[Object]) -> None:
         with self.lock:
+            self.saw_pods |= bool(present)
             self._pods.update((pod["metadata"]["uid"], pod) for pod in present)
             for pod in gone:
                 self._pods.pop(pod["metadata"]["uid"], None)
