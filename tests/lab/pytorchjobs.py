@@ -124,7 +124,8 @@ class Controller:
     def watch(self, path, job_name):
         while True:
             try:
-                with self.call("GET", path, params={"watch": 1}, stream=True) as events:
+                # From version 0, as real controllers start: "most recent" can wait for a quiet cache without end.
+                with self.call("GET", path, params={"watch": 1, "resourceVersion": 0}, stream=True) as events:
                     events.raise_for_status()
                     for line in events.iter_lines(chunk_size=None):
                         metadata = json.loads(line)["object"]["metadata"]
@@ -171,6 +172,8 @@ class Controller:
             f"/apis/kubeflow.org/v1/namespaces/{namespace}/pytorchjobs/{name}",
         )
         answer = self.call("GET", path)
+        if answer.status_code != 404:
+            answer.raise_for_status()
         if answer.status_code == 404 or "deletionTimestamp" in (job := answer.json())["metadata"]:
             return
         listed = self.call("GET", f"{core}/pods", params={"labelSelector": f"{LABEL}job-name={name}"}).json()["items"]
