@@ -11,7 +11,7 @@ import sys
 
 from packaging.requirements import Requirement
 
-from fms_perf.plan.bisect import BisectPlan
+from fms_perf.plan.bisect.plan import BisectPlan
 from fms_perf.spec.benchmark import Spec
 from fms_perf.trial import Placement, Rank, Trial
 

@@ -60,18 +60,18 @@ class EndlessFeed(IterableDataset):  # type: ignore[misc]
 
 
 class InOrder(Sampler):  # type: ignore[misc]
-    def __init__(self, feed: Feed, progress: Progress, rank: int = 0, world: int = 1) -> None:
-        self._size, self._progress, self._rank, self._world = len(feed), progress, rank, world
+    def __init__(self, feed: Feed, epochs: EpochTracker, rank: int = 0, world: int = 1) -> None:
+        self._size, self._epochs, self._rank, self._world = len(feed), epochs, rank, world
 
     def __len__(self) -> int:
         return self._size // self._world
 
     def __iter__(self) -> Iterator[int]:
-        start = self._progress.epoch * self._size
+        start = self._epochs.epoch * self._size
         return iter(range(start + self._rank, start + self._size, self._world))
 
 
-class Progress(TrainerCallback):  # type: ignore[misc]
+class EpochTracker(TrainerCallback):  # type: ignore[misc]
     def __init__(self, feed: Feed) -> None:
         self.epoch = 0
         self._steps_an_epoch = len(feed) // feed.batch
@@ -110,22 +110,22 @@ def _padded(rows: list[list[int]], pad: int) -> Any:
 
 class OrderedTrainer(Trainer):  # type: ignore[misc]
     def __init__(self, model: Any, args: Any, feed: Feed, pad: int) -> None:
-        self._feed, self._progress = feed, Progress(feed)
+        self._feed, self._epochs = feed, EpochTracker(feed)
         super().__init__(
             model=model,
             args=args,
             train_dataset=EndlessFeed(feed, args.train_batch_size) if feed.examples.endless else feed,
             eval_dataset=torch.utils.data.Subset(feed, range(feed.batch)),
             data_collator=Collator(pad),
-            callbacks=[self._progress],
+            callbacks=[self._epochs],
         )
 
     def _get_train_sampler(self, *args: Any, **kwargs: Any) -> Any:
         usual = super()._get_train_sampler(*args, **kwargs)
         if type(usual) is DistributedSampler:  # Up to 4.30 the sampler shards. Later, accelerate does.
-            return InOrder(self._feed, self._progress, usual.rank, usual.num_replicas)
+            return InOrder(self._feed, self._epochs, usual.rank, usual.num_replicas)
         if isinstance(usual, RandomSampler):
-            return InOrder(self._feed, self._progress)
+            return InOrder(self._feed, self._epochs)
         if usual is not None and self._feed.skips.ranges:
             raise Failure("skipTrainIterationRange needs the plain training order, and the arguments regroup the rows.")
         return usual

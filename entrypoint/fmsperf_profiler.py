@@ -196,9 +196,8 @@ def _operator_phase(event: Any) -> str:
 class Profiler:
     """Call `start` after warm-up, `step` after each later optimizer step and then `stop`, on the training thread."""
 
-    def __init__(self, trainer: Any) -> None:
+    def __init__(self, device: Any) -> None:
         torch: Any = sys.modules.get("torch")
-        device = getattr(getattr(trainer, "args", None), "device", None)
         self._torch: Any = torch if torch and getattr(device, "type", None) == "cuda" else None
         self._tracer: Any = None
         self._traced_steps = 0

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 # The top-level package is lazy, so these are the modules that define what we wrap.
 PATCHES = {
-    "transformers.trainer": ("fmsperf_probe", "attach"),
+    "transformers.trainer": ("fmsperf_probe_trainer", "attach"),
     "transformers.hf_argparser": ("fmsperf_arguments", "watch_parser"),
     "transformers.modeling_utils": ("fmsperf_model", "patch_loading"),
 }

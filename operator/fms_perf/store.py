@@ -20,8 +20,8 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, RootModel, ValidationError
 
 from fms_perf.errors import RunError, UsageError
-from fms_perf.judge.result import Result
 from fms_perf.redaction import redacted_document
+from fms_perf.result.model import Result
 from fms_perf.spec.benchmark import Benchmark
 from fms_perf.trial import GpuSeries, Trial
 
@@ -168,7 +168,7 @@ def load(folder: str | os.PathLike[str]) -> "pandas.DataFrame":
     """The trials stored under a folder, one a row, in base units."""
     import pandas
 
-    from fms_perf.judge import figures
+    from fms_perf.judge.measuring import figures
 
     found = runs(Path(folder))
     if not found:
@@ -186,7 +186,7 @@ def load(folder: str | os.PathLike[str]) -> "pandas.DataFrame":
             "device_seconds": trial.device_seconds,
             "steps": trial.steps,
             **trial.metrics,
-            **figures.of(trial),
+            **figures.of(trial).known(),
         }
         for run in found
         for trial in run.trials()

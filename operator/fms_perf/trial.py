@@ -29,6 +29,14 @@ INTERRUPTED: frozenset[Outcome] = frozenset({"evicted", "over-budget"})
 """Stopped from outside: the trial says nothing about its variant."""
 
 
+NOT_ITS_FAULT = NOT_STARTED | INTERRUPTED
+
+Rehearsal = Literal[
+    "checkpoints", "evaluation", "logging", "epoch_turns", "final_save", "data_preparation", "worst_batch", "new_shapes"
+]
+"""What a full run meets and its first steps do not. A short trial can be asked to provoke each."""
+
+
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True, ser_json_inf_nan="null")
 
@@ -119,16 +127,49 @@ class Measurement(Record):
     notes: list[Note] = []
 
 
+class Stage:
+    """The names of a plan's parts, as `Slot.stage` stores them. A bisection numbers its own."""
+
+    ORDINARY = ""
+    PROFILE = "profile"
+    TOGETHER = "together"
+    FETCH = "fetch"
+
+    @staticmethod
+    def alone(model: str) -> str:
+        """One model of a concurrent round, run by itself."""
+        return f"alone:{model}"
+
+    @staticmethod
+    def retry(earlier_tries: int) -> str:
+        return f"retry-{earlier_tries}" if earlier_tries else Stage.ORDINARY
+
+
 class Slot(Record):
     """A trial's place in its plan. No two trials of a run share one."""
 
     variant: str
     cell: int = 0
-    stage: str = ""
-    """Empty for an ordinary comparison. Plans name their other parts, such as `profile`."""
+    stage: str = Stage.ORDINARY
     pair: int = 0
     job: int = 0
     """The position in a concurrent round."""
+
+    @property
+    def is_ordinary(self) -> bool:
+        return self.stage == Stage.ORDINARY
+
+    @property
+    def is_profile(self) -> bool:
+        return self.stage == Stage.PROFILE
+
+    @property
+    def is_alone(self) -> bool:
+        return self.stage.startswith(Stage.alone(""))
+
+    @property
+    def is_together(self) -> bool:
+        return self.stage == Stage.TOGETHER
 
     @property
     def label(self) -> str:

@@ -12,8 +12,8 @@ from fms_perf import store
 from fms_perf.backends.kube import resources
 from fms_perf.controller.guard import Allowed
 from fms_perf.controller.metrics import Collector
-from fms_perf.judge.changes import MetricChange
-from fms_perf.judge.result import Comparison, Result
+from fms_perf.result.changes import MetricChange
+from fms_perf.result.model import Comparison, Result
 from fms_perf.spec import files
 from tests.cluster.release import ROOT, benchmark
 from tests.lab.cluster import kubectl, wait_until

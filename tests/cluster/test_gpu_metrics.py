@@ -10,8 +10,8 @@ import pytest
 from fms_perf import store
 from fms_perf.backends.kube import monitoring
 from fms_perf.backends.kube.client import connect
-from fms_perf.judge import figures
-from fms_perf.prometheus import Prometheus
+from fms_perf.clients.prometheus import Prometheus
+from fms_perf.judge.measuring import figures
 from tests.lab import dcgm
 from tests.lab.cluster import wait_until
 from tests.lab.servers import refusing, serve

@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from fms_perf import registry
+from fms_perf.clients import registry
 from fms_perf.errors import UsageError
 
 

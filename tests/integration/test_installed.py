@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from fms_perf.releases import uv_environment
+from fms_perf.clients.releases import uv_environment
 from tests.commands import ROOT, standins
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from fms_perf import logs
 from fms_perf.backends import environments
-from fms_perf.judge import profiles
+from fms_perf.judge.causes import profiles
 from fms_perf.plan.launch import Launch
 from fms_perf.spec.benchmark import Spec
 from fms_perf.trial import Slot

@@ -6,10 +6,10 @@ import time
 
 import pytest
 
-from fms_perf import gpu_metrics
 from fms_perf.backends.kube import client, monitoring
+from fms_perf.clients import gpu_metrics
+from fms_perf.clients.prometheus import CA, Prometheus
 from fms_perf.errors import RunError, UsageError
-from fms_perf.prometheus import CA, Prometheus
 from fms_perf.trial import Placement, Slot, Trial
 from tests.lab.servers import certificate, refusing, serve
 

@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fms_perf import registry
+from fms_perf.clients import registry
+from fms_perf.clients.registry import client
 from fms_perf.errors import UsageError
-from fms_perf.registry import client
 from tests.lab.servers import certificate, refusing, serve
 
 DIGEST = "sha256:" + "a" * 64

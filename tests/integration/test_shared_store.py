@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from fms_perf import store
-from fms_perf.judge.result import Result
+from fms_perf.result.model import Result
 from fms_perf.spec.benchmark import Benchmark
 from fms_perf.trial import Trial
 

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from benchmarks.bisect_simulation import laid, search, simulate, spec_of, trial
 from fms_perf.errors import UsageError
-from fms_perf.plan.bisect import BisectPlan
-from fms_perf.plan.bisect_search import SetSearch, narrow
+from fms_perf.plan.bisect.plan import BisectPlan
+from fms_perf.plan.bisect.search import SetSearch, narrow
 from fms_perf.report import bisection as section
 from fms_perf.report.blocks import Code
 

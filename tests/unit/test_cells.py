@@ -7,11 +7,11 @@ from fms_perf import report, tables
 from fms_perf.cli import preview
 from fms_perf.cli.options import BenchmarkFlags
 from fms_perf.errors import UsageError
-from fms_perf.judge import reference
 from fms_perf.judge.cells import account
-from fms_perf.judge.result import Result
+from fms_perf.judge.recorded import reference
 from fms_perf.report import cells as cell_report
 from fms_perf.report.blocks import Table
+from fms_perf.result.model import Result
 from fms_perf.spec import files
 from fms_perf.spec.matrix import expand
 from fms_perf.trial import Environment, Rank, Slot, Trial

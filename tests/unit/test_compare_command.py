@@ -11,8 +11,8 @@ import pytest
 
 from fms_perf import store
 from fms_perf.cli.app import execute
-from fms_perf.judge import unpaired
-from fms_perf.judge.result import Result
+from fms_perf.judge.recorded import unpaired
+from fms_perf.result.model import Result
 from fms_perf.spec.files import validate
 from tests.made_trials import make
 

@@ -1,4 +1,4 @@
-from fms_perf.judge import differences
+from fms_perf.judge.measuring import differences
 from fms_perf.trial import Environment
 
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fms_perf import hub
+from fms_perf.clients import hub
 from fms_perf.errors import UsageError
 from fms_perf.spec import files
 from fms_perf.spec.matrix import expand

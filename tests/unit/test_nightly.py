@@ -9,14 +9,15 @@ from fnmatch import fnmatchcase
 
 import pytest
 
-from fms_perf import decide, registry, store
+from fms_perf import decide, store
 from fms_perf.cli.bisect import with_candidates
+from fms_perf.clients import registry
 from fms_perf.controller.metrics import Collector
 from fms_perf.errors import RunError, UsageError
-from fms_perf.judge.bisection import Bisection
-from fms_perf.judge.changes import MetricChange
-from fms_perf.judge.result import Comparison, Result
 from fms_perf.nightly import night, retention
+from fms_perf.result.bisection import Bisection
+from fms_perf.result.changes import MetricChange
+from fms_perf.result.model import Comparison, Result
 from fms_perf.spec import files
 from tests.webhook import Webhook
 

@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import pytest
 
 from entrypoint import fmsperf_profiler
-from fms_perf.judge import profiles
-from fms_perf.judge.result import Comparison, Result
+from fms_perf.judge.causes import profiles
 from fms_perf.report import profiles as section
 from fms_perf.report.blocks import Code, Table
+from fms_perf.result.model import Comparison, Result
 from fms_perf.trial import Measurement
 
 
@@ -26,7 +26,7 @@ def recorded(*sites, qualified=True, **more):
 
 
 def profiled(step, trainer=None, steps=8):
-    profiler = fmsperf_profiler.Profiler(trainer)
+    profiler = fmsperf_profiler.Profiler(trainer and trainer.args.device)
     profiler.start()
     for _ in range(steps):
         step()

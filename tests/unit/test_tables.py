@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from fms_perf import tables
 from fms_perf.errors import UsageError
-from fms_perf.judge import rows
+from fms_perf.judge.recorded import rows
 from fms_perf.report import export
 
 CLEAN = """\

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fms_perf.judge import figures, modes
+from fms_perf.judge.measuring import figures
+from fms_perf.judge.rules import modes
 from fms_perf.trial import GpuSeries, Note, Placement, Rank
 from tests.made_trials import MIB, kinds, make, play, spec_of
 

@@ -19,9 +19,9 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
+from fms_perf.clients.releases import uv_environment
 from fms_perf.errors import UsageError
 from fms_perf.redaction import redacted
-from fms_perf.releases import uv_environment
 from fms_perf.spec.variant import Variant
 
 log = logging.getLogger(__name__)

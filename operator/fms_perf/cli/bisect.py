@@ -87,8 +87,8 @@ def with_candidates(benchmark: "Benchmark", over: Over = "auto") -> "Benchmark":
 
 
 def _releases(spec: "Spec", good: "Variant", bad: "Variant") -> "list[Variant] | None":
-    from fms_perf import releases
-    from fms_perf.plan.bisect_overlays import changed_pin, laid_over
+    from fms_perf.clients import releases
+    from fms_perf.plan.bisect.overlays import changed_pin, laid_over
 
     if not (change := changed_pin(good, bad)):
         return None
@@ -98,7 +98,7 @@ def _releases(spec: "Spec", good: "Variant", bad: "Variant") -> "list[Variant] |
 
 
 def _tags(spec: "Spec", good: "Variant", bad: "Variant") -> "list[Variant] | None":
-    from fms_perf import registry
+    from fms_perf.clients import registry
 
     if not good.image or not bad.image or good.packages != bad.packages:
         return None

@@ -32,9 +32,9 @@ def collect(
     from fms_perf.backends.kube import client, collecting, monitoring
     from fms_perf.cli.output import show
     from fms_perf.engine.gpu import GpuFetcher
-    from fms_perf.judge import collected
-    from fms_perf.judge.result import Result, worst
+    from fms_perf.judge.recorded import collected
     from fms_perf.report.command import reproducing
+    from fms_perf.result.model import Result, worst
 
     connected = client.connect(cluster.kubeconfig, cluster.context, cluster.namespace)
     batches = collecting.find(connected, name)

@@ -42,7 +42,7 @@ def compare(
     requirements
         The `pip freeze` output of each side, for the package diff.
     """
-    from fms_perf.cli import sides
+    from fms_perf.cli import compared
     from fms_perf.cli.output import show
     from fms_perf.report.command import reproducing
     from fms_perf.spec.benchmark import DecisionRule
@@ -57,6 +57,8 @@ def compare(
     gc.disable()  # large tables make millions of small objects, none of them garbage
     try:
         said = {"command": reproducing(sys.argv[1:])}
-        return show(sides.compare(before, after, results, rule, columns, requirements).model_copy(update=said), output)
+        return show(
+            compared.compare(before, after, results, rule, columns, requirements).model_copy(update=said), output
+        )
     finally:
         gc.enable()

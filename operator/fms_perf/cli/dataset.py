@@ -128,7 +128,7 @@ def _ask(question: str, **request: Any) -> Any:
     if request.get("model"):
         from uv import find_uv_bin
 
-        from fms_perf.releases import uv_environment
+        from fms_perf.clients.releases import uv_environment
 
         # transformers belongs to the workload, so it is not installed beside us. A tokenizer needs no torch.
         tool = [find_uv_bin(), "tool", "run", "--quiet", "--python", sys.executable, "--with", "transformers", "python"]

@@ -35,8 +35,7 @@ def history(
     output
         The format on standard output.
     """
-    from fms_perf import report, store
-    from fms_perf.judge import units
+    from fms_perf import report, store, units
     from fms_perf.report import export, html
     from fms_perf.report.blocks import Block, Heading
     from fms_perf.report.history import table

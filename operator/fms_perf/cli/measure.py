@@ -15,7 +15,7 @@ from fms_perf.errors import UsageError
 if TYPE_CHECKING:
     from fms_perf.backends.base import Backend
     from fms_perf.engine.gpu import GpuSource
-    from fms_perf.judge.result import Result
+    from fms_perf.result.model import Result
     from fms_perf.spec.benchmark import Benchmark
     from fms_perf.store import Run
 
@@ -84,9 +84,9 @@ def measure(
     verbose: bool = False,
 ) -> int:
     """Measures, prints the result and returns the exit code."""
-    from fms_perf import hub
     from fms_perf.cli import preview
     from fms_perf.cli.output import show
+    from fms_perf.clients import hub
 
     before = preview.read_reference(reference) if reference else None
     if dry_run != "none":
@@ -103,8 +103,9 @@ def measured(
     benchmark: "Benchmark", cluster: options.ClusterFlags, results: Path, *, verbose: bool = False
 ) -> "tuple[Result, Run]":
     """Measures with progress on standard error. An interrupted run of the same Benchmark is resumed."""
-    from fms_perf import engine, hub, store
+    from fms_perf import engine, store
     from fms_perf.cli.progress import Display
+    from fms_perf.clients import hub
     from fms_perf.report.command import reproducing
 
     backend_for, setting, gpu_source = _place(benchmark, cluster)

@@ -14,7 +14,7 @@ from fms_perf.cli import options
 from fms_perf.errors import UsageError
 
 if TYPE_CHECKING:
-    from fms_perf.judge.result import Result
+    from fms_perf.result.model import Result
     from fms_perf.spec.benchmark import Benchmark
 
 DEFAULT_NAME = "nightly"
@@ -110,10 +110,10 @@ def _template(flags: options.BenchmarkFlags, filename: str | None) -> "Benchmark
 
 
 def _in_turn(cluster: options.ClusterFlags, results: Path, benchmark: "Benchmark") -> "Result":
-    from fms_perf import turns
     from fms_perf.cli.measure import measured
+    from fms_perf.engine import waiting_line
 
     place = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(4)}"
     waiting = cache(lambda ahead: print(f"Waiting for {ahead} to finish.", file=sys.stderr))
-    with turns.turn(results, place, benchmark.metadata.name, benchmark.spec, waiting):
+    with waiting_line.turn(results, place, benchmark.metadata.name, benchmark.spec, waiting):
         return measured(benchmark, cluster, results)[0]

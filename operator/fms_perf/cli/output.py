@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 
 from fms_perf import report
-from fms_perf.judge.result import Result
+from fms_perf.result.model import Result
 from fms_perf.trial import Trial
 
 

@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from fms_perf import units
 from fms_perf.errors import UsageError
-from fms_perf.judge import sequential, units
+from fms_perf.judge.rules import sequential
 from fms_perf.report.text import plain
 from fms_perf.spec.benchmark import Benchmark, Spec
 from fms_perf.spec.matrix import Cell, expand
 from fms_perf.spec.rules import ConfigOf
 
 if TYPE_CHECKING:
-    from fms_perf.judge.result import Result
+    from fms_perf.result.model import Result
     from fms_perf.tables import Table
 
 _LISTED = 50
@@ -94,7 +95,7 @@ def _trials(spec: Spec) -> tuple[int, int]:
 def read_reference(path: Path) -> "Table":
     """A table, or the cells of the last finished run in a folder."""
     from fms_perf import store, tables
-    from fms_perf.judge import reference
+    from fms_perf.judge.recorded import reference
 
     if not path.is_dir():
         table = tables.read(path)
@@ -111,6 +112,6 @@ def read_reference(path: Path) -> "Table":
 
 
 def against(before: "Table", result: "Result") -> "Result":
-    from fms_perf.judge import reference
+    from fms_perf.judge.recorded import reference
 
     return reference.against(before, result)

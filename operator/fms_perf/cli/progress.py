@@ -6,8 +6,9 @@ from typing import Self
 from rich.console import Console
 from rich.text import Text
 
+from fms_perf import units
 from fms_perf.engine import Progress
-from fms_perf.judge import figures, units
+from fms_perf.judge.measuring import figures
 from fms_perf.report.text import plain
 from fms_perf.store import Run
 from fms_perf.trial import Trial
@@ -43,11 +44,7 @@ class Display:
         for path in sorted(self._run.trial_folder.glob(f"{trial.name}.*.log")) if self._verbose else ():
             with path.open(errors="replace") as log:
                 sys.stderr.writelines(plain(line.rstrip("\n")) + "\n" for line in log)
-        own = figures.of(trial)
-        what = (
-            f"{units.duration(own['step_time'])} a step"
-            if trial.outcome == "ok" and "step_time" in own
-            else trial.outcome
-        )
+        step_time = figures.of(trial).step_time
+        what = f"{units.duration(step_time)} a step" if trial.outcome == "ok" and step_time else trial.outcome
         took = units.duration(trial.placement.finished - trial.placement.started)
         self._console.print(Text(plain(f"{trial.slot.label}: {what}, in {took}")))

@@ -37,9 +37,9 @@ def render(
     """
     import itertools
 
-    from fms_perf import hub
     from fms_perf.backends.kube import by_hand, text
     from fms_perf.cli import preview
+    from fms_perf.clients import hub
     from fms_perf.spec import matrix
 
     if not (images or filename):

@@ -11,8 +11,8 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
 
-from fms_perf import registry
 from fms_perf.backends.kube.pods import normalised
+from fms_perf.clients import registry
 from fms_perf.errors import UsageError
 from fms_perf.spec import matrix
 from fms_perf.spec.benchmark import Spec

@@ -8,12 +8,11 @@ from typing import get_args
 
 from prometheus_client.core import GaugeMetricFamily
 
-from fms_perf import store
-from fms_perf.judge import units
-from fms_perf.judge.changes import Verdict
-from fms_perf.judge.result import Result
+from fms_perf import store, units
 from fms_perf.nightly import baseline, summary
 from fms_perf.nightly.night import last_night
+from fms_perf.result.changes import Verdict
+from fms_perf.result.model import Result
 
 _MOST_COMPARISONS = 100
 """Of one Benchmark, the worst first: a matrix can have thousands, and each is a dozen series."""

@@ -4,13 +4,13 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
+from fms_perf import units
 from fms_perf.backends.kube.client import ApiError, Cluster
 from fms_perf.backends.kube.resources import EVENTS, Object
 from fms_perf.controller.fetch import BENCHMARKS
-from fms_perf.judge import units
-from fms_perf.judge.result import Result
 from fms_perf.nightly import summary
 from fms_perf.report.text import plain
+from fms_perf.result.model import Result
 from fms_perf.spec.status import Headline, Status
 
 _LONGEST = 1024

@@ -11,18 +11,19 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from fms_perf import engine, store, turns
+from fms_perf import engine, store
 from fms_perf.backends.kube import resources
 from fms_perf.backends.kube.client import ApiError, Cluster, Unreachable
 from fms_perf.backends.kube.resources import Object
 from fms_perf.controller import status
 from fms_perf.controller.backend import GuardedBackend
 from fms_perf.controller.guard import Guard
+from fms_perf.engine import waiting_line
 from fms_perf.engine.gpu import GpuSource
 from fms_perf.errors import FmsPerfError, UsageError
-from fms_perf.judge.result import Result
 from fms_perf.nightly import baseline, summary, webhook
 from fms_perf.report.text import plain
+from fms_perf.result.model import Result
 from fms_perf.spec import files
 from fms_perf.spec.benchmark import Benchmark
 
@@ -101,7 +102,7 @@ class Worker:
         settings, owner = self._settings, status.owner_reference(self._body)
         backend = GuardedBackend(self._cluster, settings.guard, settings.trial_account, run=self.run.id, owner=owner)
         with (
-            turns.turn(settings.results, self.run.id, self._name, benchmark.spec, self._waiting),
+            waiting_line.turn(settings.results, self.run.id, self._name, benchmark.spec, self._waiting),
             store.open_run(settings.results, benchmark, self.run.id) as run,
             closing(backend),
         ):

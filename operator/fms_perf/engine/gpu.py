@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Self
 
 from fms_perf.errors import FmsPerfError
-from fms_perf.judge.changes import Finding
+from fms_perf.result.changes import Finding
 from fms_perf.store import Run
 from fms_perf.trial import GpuSeries, Trial
 

@@ -5,16 +5,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from fms_perf import report
+from fms_perf import report, units
 from fms_perf.backends.base import Backend
 from fms_perf.engine import rounds
 from fms_perf.engine.gpu import GpuFetcher, GpuSource
 from fms_perf.engine.limits import Limits
 from fms_perf.engine.pins import Pins
-from fms_perf.judge import units
-from fms_perf.judge.changes import Finding
-from fms_perf.judge.result import Result
 from fms_perf.plan import for_spec
+from fms_perf.result.changes import Finding
+from fms_perf.result.model import Result
 from fms_perf.spec.benchmark import Benchmark
 from fms_perf.spec.rules import ConfigOf
 from fms_perf.store import Run

@@ -8,12 +8,11 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fms_perf import logs
+from fms_perf import logs, units
 from fms_perf.backends.base import Backend, Job, State
 from fms_perf.engine.limits import Limits
 from fms_perf.engine.pins import Pins
 from fms_perf.errors import RunError, UsageError
-from fms_perf.judge import units
 from fms_perf.logs.probe import MARK
 from fms_perf.plan.launch import Launch
 from fms_perf.store import Run

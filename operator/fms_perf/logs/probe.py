@@ -29,7 +29,7 @@ class _Begin(Record):
     world: int
     device: str
     time: float
-    planned_steps: int
+    planned_steps: int | None
     phases: dict[str, float]
 
 

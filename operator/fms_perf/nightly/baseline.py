@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from fms_perf import registry, store
+from fms_perf import store
+from fms_perf.clients import registry
 from fms_perf.errors import RunError, UsageError
 from fms_perf.trial import Record
 

@@ -10,12 +10,13 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from fms_perf import registry, store
+from fms_perf import store
+from fms_perf.clients import registry
 from fms_perf.errors import FmsPerfError, UsageError
-from fms_perf.judge.result import Result
 from fms_perf.nightly import baseline, summary, webhook
 from fms_perf.nightly.baseline import Image
 from fms_perf.report.text import plain
+from fms_perf.result.model import Result
 from fms_perf.spec import matrix
 from fms_perf.spec.benchmark import Benchmark, Metadata
 from fms_perf.spec.variant import reference

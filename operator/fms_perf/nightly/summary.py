@@ -1,9 +1,9 @@
 """A result in one line, for a status, an event or a chat message."""
 
-from fms_perf.judge import units
-from fms_perf.judge.changes import MetricChange
-from fms_perf.judge.result import Comparison, Result
+from fms_perf import units
 from fms_perf.report.text import plain
+from fms_perf.result.changes import MetricChange
+from fms_perf.result.model import Comparison, Result
 
 _WORST_FIRST = ("regression", "inconclusive", "improvement", "unchanged")
 

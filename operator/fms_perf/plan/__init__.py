@@ -15,7 +15,7 @@ def for_spec(spec: "Spec", config_of: "ConfigOf | None" = None) -> "Plan":
 
         return SweepPlan(spec)
     if spec.bisect:
-        from fms_perf.plan.bisect import BisectPlan
+        from fms_perf.plan.bisect.plan import BisectPlan
 
         return BisectPlan(spec)
     from fms_perf.plan.compare import ComparePlan

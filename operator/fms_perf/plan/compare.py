@@ -5,18 +5,18 @@ from collections.abc import Sequence
 
 from fms_perf.errors import UsageError
 from fms_perf.judge import cells as accounts
-from fms_perf.judge import findings, pairing, profiles, scaling
-from fms_perf.judge.result import Comparison, Result, worst
+from fms_perf.judge.causes import profiles
+from fms_perf.judge.paired import pairing, scaling
+from fms_perf.judge.rules import findings
 from fms_perf.plan import length
-from fms_perf.plan.concurrency import Crowd
+from fms_perf.plan.concurrency import ConcurrentRuns
 from fms_perf.plan.launch import Launch, Round
-from fms_perf.plan.pairs import Contest
+from fms_perf.plan.pairs import PairedRuns
+from fms_perf.result.model import Comparison, Result, worst
 from fms_perf.spec.benchmark import Spec
 from fms_perf.spec.matrix import Cell, expand
 from fms_perf.spec.rules import ConfigOf
-from fms_perf.trial import NOT_STARTED, Slot, Trial
-
-PROFILE = "profile"
+from fms_perf.trial import NOT_STARTED, Slot, Stage, Trial
 
 
 class ComparePlan:
@@ -54,7 +54,7 @@ class ComparePlan:
             for cell, part in zip(self.running, parts, strict=True)
             if part.error and any(trial.outcome in troubles for trial in by_cell[cell.index][-2:])
         ]
-        ordinary = [trial for trial in trials if not trial.slot.stage]
+        ordinary = [trial for trial in trials if trial.slot.is_ordinary]
         return Result(
             verdict=worst(verdicts) if any(part.verdict for part in parts) else None,
             error=blocked[0] if blocked else errors[0] if len(errors) == len(parts) else None,
@@ -65,16 +65,18 @@ class ComparePlan:
             scaling=scaling.efficiencies(self.running, ordinary),
         )
 
-    def _contest(self, cell: Cell) -> Contest:
+    def _paired_runs(self, cell: Cell) -> PairedRuns:
         baseline, *candidates = cell.spec.variants
         matrix = bool(self.spec.matrix)
-        return Contest(cell.spec, baseline, candidates, cell.index, cell.key, tests=self.tests, despite_baseline=matrix)
+        return PairedRuns(
+            cell.spec, baseline, candidates, cell.index, cell.key, tests=self.tests, despite_baseline=matrix
+        )
 
     def _next_in(self, cell: Cell, trials: Sequence[Trial]) -> Round:
         if cell.spec.is_concurrent:
-            return Crowd(cell, self.tests).next_round(trials)
+            return ConcurrentRuns(cell, self.tests).next_round(trials)
         if len(cell.spec.variants) > 1:
-            return self._contest(cell).next_round(trials)
+            return self._paired_runs(cell).next_round(trials)
         # With nothing to compare, one good run is the result.
         last = trials[-1] if trials else None
         good = last and last.outcome == "ok" and (cell.spec.decision.steps or not pairing.is_cut_short_of_steady(last))
@@ -87,7 +89,7 @@ class ComparePlan:
 
     def _result_of(self, cell: Cell, trials: Sequence[Trial]) -> Result:
         if cell.spec.is_concurrent:
-            return Crowd(cell, self.tests).result(trials)
+            return ConcurrentRuns(cell, self.tests).result(trials)
         if len(cell.spec.variants) == 1:
             good = [trial for trial in trials if trial.outcome == "ok"]
             if trials and not good:
@@ -96,7 +98,7 @@ class ComparePlan:
             name = cell.spec.variants[0].name
             idle = [found for trial in good[-1:] if (found := findings.nothing_trained(name, trial))]
             return Result(findings=[*idle, *findings.about(name, good)], verdict=None if good else "inconclusive")
-        comparisons = [_with_profile(found, trials) for found in self._contest(cell).comparisons(trials)]
+        comparisons = [_with_profile(found, trials) for found in self._paired_runs(cell).comparisons(trials)]
         return Result.of(comparisons)
 
     def _next_profile(self, by_cell: dict[int, list[Trial]]) -> Round:
@@ -105,23 +107,23 @@ class ComparePlan:
         for cell in self.running:
             if cell.spec.decision.profile == "never" or cell.spec.is_concurrent:
                 continue
-            for found in self._contest(cell).comparisons(by_cell[cell.index]):
+            for found in self._paired_runs(cell).comparisons(by_cell[cell.index]):
                 speed = found.metrics.get("step_time")
                 if speed and speed.verdict == "regression" and speed.change > slowest.get(found.candidate, (0,))[0]:
                     slowest[found.candidate] = speed.change, cell
         for name, (_, cell) in slowest.items():
-            scored = [trial for trial in self._contest(cell).own(by_cell[cell.index]) if trial.outcome == "ok"]
-            done = {trial.slot.variant: trial for trial in by_cell[cell.index] if trial.slot.stage == PROFILE}
+            scored = [trial for trial in self._paired_runs(cell).own(by_cell[cell.index]) if trial.outcome == "ok"]
+            done = {trial.slot.variant: trial for trial in by_cell[cell.index] if trial.slot.is_profile}
             due = [v for i, v in enumerate(cell.spec.variants) if (not i or v.name == name) and v.name not in done]
             if due and all(trial.probed for trial in scored) and all(t.outcome == "ok" for t in done.values()):
-                slot = Slot(variant=due[0].name, cell=cell.index, stage=PROFILE)
+                slot = Slot(variant=due[0].name, cell=cell.index, stage=Stage.PROFILE)
                 nodes = next((tuple(trial.placement.nodes) for trial in done.values()), ())
                 return (Launch(slot, cell.spec, due[0], length.to_profile(scored), nodes=nodes, profile=True),)
         return ()
 
 
 def _with_profile(comparison: Comparison, trials: Sequence[Trial]) -> Comparison:
-    profiled = {trial.slot.variant: trial for trial in trials if trial.slot.stage == PROFILE}
+    profiled = {trial.slot.variant: trial for trial in trials if trial.slot.is_profile}
     if comparison.baseline not in profiled or comparison.candidate not in profiled:
         return comparison
     profile = profiles.compare(profiled[comparison.baseline], profiled[comparison.candidate])

@@ -3,20 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from fms_perf import units
 from fms_perf.errors import UsageError
-from fms_perf.judge import figures, findings, interference, metrics, pairing, units
-from fms_perf.judge.changes import Finding, Verdict
-from fms_perf.judge.interference import Sample
-from fms_perf.judge.result import Comparison, Interference, Result, worst
+from fms_perf.judge.measuring import figures
+from fms_perf.judge.paired import interference, pairing
+from fms_perf.judge.paired.interference import Sample
+from fms_perf.judge.rules import findings, metrics
 from fms_perf.plan import length
 from fms_perf.plan.launch import FIRST_SEED, Launch, Round
-from fms_perf.plan.pairs import Contest
+from fms_perf.plan.pairs import PairedRuns
+from fms_perf.result.changes import Finding, Verdict
+from fms_perf.result.model import Comparison, Interference, Result, worst
 from fms_perf.spec.benchmark import Spec
 from fms_perf.spec.matrix import Cell
 from fms_perf.spec.variant import Variant
-from fms_perf.trial import INTERRUPTED, Slot, Trial
+from fms_perf.trial import INTERRUPTED, Slot, Stage, Trial
 
-TOGETHER = "together"
 MAX_JOBS = 256
 # Jobs are released within a fraction of a second of each other; their measured steps must last well beyond that.
 _LEAST_SECONDS = 2
@@ -30,10 +32,10 @@ class _Member:
 
     @property
     def stage(self) -> str:
-        return f"alone:{self.name}"
+        return Stage.alone(self.name)
 
 
-class Crowd:
+class ConcurrentRuns:
     """The trials of one cell. A block, with one pair number, has for each variant a round together and a run of each
     model alone. With one variant the verdict is whether jobs disturb each other; with more, whether that, or the
     speed alone, got worse."""
@@ -71,9 +73,9 @@ class Crowd:
             (v, m) for v in self.spec.variants for m in (None, *self.members)
         ]
         for variant, member in parts[:: -1 if turn % 2 else 1]:
-            if _of(block, variant, member.stage if member else TOGETHER):
+            if _of(block, variant, member.stage if member else Stage.TOGETHER):
                 continue
-            slot = Slot(variant=variant.name, cell=self.cell.index, pair=number, stage=TOGETHER)
+            slot = Slot(variant=variant.name, cell=self.cell.index, pair=number, stage=Stage.TOGETHER)
             if member is None:
                 gate = interference.gate(steps)
                 return tuple(
@@ -82,7 +84,7 @@ class Crowd:
                     for job in m.jobs
                 )
             # Alone, it runs where the model last ran, in this block if it has.
-            peers = [t for t in trials if t.slot.stage == TOGETHER and t.slot.job == member.jobs[0]]
+            peers = [t for t in trials if t.slot.is_together and t.slot.job == member.jobs[0]]
             peers += [t for t in block if t.slot.stage == member.stage]
             nodes = tuple(peers[-1].placement.nodes) if peers and peers[-1].outcome == "ok" else ()
             slot = slot.model_copy(update={"stage": member.stage})
@@ -92,8 +94,8 @@ class Crowd:
     def _steps(self, trials: Sequence[Trial]) -> int:
         if self.rule.steps:
             return self.rule.steps
-        alone = [trial for trial in trials if trial.slot.stage != TOGETHER and trial.outcome == "ok" and trial.probed]
-        fastest = min((figures.of(trial).get("step_time", 1) for trial in alone), default=1)
+        alone = [trial for trial in trials if not trial.slot.is_together and trial.outcome == "ok" and trial.probed]
+        fastest = min((figures.of(trial).step_time or 1 for trial in alone), default=1)
         enough = min(int(1.25 * _LEAST_SECONDS / fastest), *(trial.planned_steps or 1000 for trial in alone), 1000)
         return max(enough, length.next_steps(self.rule, (), alone) or length.FIRST)
 
@@ -101,7 +103,7 @@ class Crowd:
         """By block, for those in which every job ran."""
         samples = {}
         for alone in _of(trials, variant, member.stage):
-            together = [trial for trial in _of(trials, variant, TOGETHER) if trial.slot.pair == alone.slot.pair]
+            together = [trial for trial in _of(trials, variant, Stage.TOGETHER) if trial.slot.pair == alone.slot.pair]
             if len(together) == self.jobs and all(trial.outcome == "ok" for trial in (alone, *together)):
                 own = [trial for trial in together if trial.slot.job in member.jobs]
                 samples[alone.slot.pair] = interference.sample(alone, own, together)
@@ -115,7 +117,7 @@ class Crowd:
         baseline, *candidates = self.spec.variants
         for member in self.members:
             key = self.cell.key | ({"model": member.name} if len(self.members) > 1 else {})
-            alone = Contest(member.spec, baseline, candidates, self.cell.index, key, member.stage, self.tests)
+            alone = PairedRuns(member.spec, baseline, candidates, self.cell.index, key, member.stage, self.tests)
             comparisons += alone.comparisons(trials)
             samples = {}
             for variant in self.spec.variants:

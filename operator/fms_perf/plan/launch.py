@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from fms_perf.judge.result import Result
+from fms_perf.result.model import Result
 from fms_perf.spec.benchmark import Spec
 from fms_perf.spec.variant import Variant
 from fms_perf.spec.workload import Workload
-from fms_perf.trial import Slot, Trial
+from fms_perf.trial import Rehearsal, Slot, Trial
 
 FIRST_SEED = 42
 
@@ -32,6 +32,8 @@ class Launch:
     gate: int | None = None
     """In a concurrent round: wait after this many steps until released, and train on past `steps` until stopped."""
     profile: bool = False
+    rehearse: tuple[Rehearsal, ...] = ()
+    """What a trial that stops early provokes after its timed steps, where the run's own settings call for it."""
 
     @property
     def image(self) -> str | None:
@@ -58,6 +60,7 @@ class Launch:
             "seed": self.seed,
             "gate": self.gate,
             "profile": self.profile,
+            "rehearse": list(self.rehearse),
         }
 
 

@@ -4,8 +4,9 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from fms_perf.judge import figures, pairing, steady
-from fms_perf.judge.figures import CYCLE, Pair
+from fms_perf.judge.measuring import figures, steady
+from fms_perf.judge.measuring.figures import CYCLE, Pair
+from fms_perf.judge.paired import pairing
 from fms_perf.spec.benchmark import DecisionRule
 from fms_perf.trial import Trial
 
@@ -73,7 +74,7 @@ def _seconds(trial: Trial) -> float:
 
 def to_profile(trials: Sequence[Trial]) -> int:
     """The steps of a profiled trial: enough samples of the slower side, after warm-up, which is its first fifth."""
-    slowest = max(figures.of(trial).get("step_time", 1) for trial in trials)
+    slowest = max(figures.of(trial).step_time or 1 for trial in trials)
     warm_up = statistics.median_high(steady.warm_up(figures.step_costs(trial)) for trial in trials)
     wanted = max(CYCLE + 2, round(_PROFILED_SECONDS / slowest), 5 * warm_up if warm_up > _WARM_UP else 0)
     return min(wanted, 5 * min(trial.steps for trial in trials) // 2)

@@ -4,18 +4,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from fms_perf.judge import comparison, pairing
-from fms_perf.judge.pairing import Pairing
-from fms_perf.judge.result import Comparison
+from fms_perf.judge.paired import comparison, pairing
+from fms_perf.judge.paired.pairing import Pairing
 from fms_perf.plan import length
 from fms_perf.plan.launch import FIRST_SEED, Launch, Round
+from fms_perf.result.model import Comparison
 from fms_perf.spec.benchmark import Spec
 from fms_perf.spec.variant import Variant
 from fms_perf.trial import INTERRUPTED, Slot, Trial
 
 
 @dataclass(frozen=True)
-class Contest:
+class PairedRuns:
     """The trials with one pair number form a block: the baseline and each undecided candidate, back to back on the
     same nodes, with one seed and one length. The order turns from block to block. A block that went wrong is
     followed by one with the same seed and order.
@@ -61,7 +61,7 @@ class Contest:
         return [trial for trial in trials if (trial.slot.cell, trial.slot.stage) == (self.cell, self.stage)]
 
     def _pairing(self, own: Sequence[Trial], candidate: Variant) -> Pairing:
-        return pairing.sort(_of(own, self.baseline), _of(own, candidate), adaptive=not self.spec.decision.steps)
+        return pairing.match_up(_of(own, self.baseline), _of(own, candidate), adaptive=not self.spec.decision.steps)
 
     def _compare(self, candidate: Variant, pairs: Pairing) -> Comparison:
         return comparison.compare((self.baseline.name, candidate.name), pairs, self.spec.decision, self.tests)

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from fms_perf.errors import UsageError
-from fms_perf.judge import ranking
-from fms_perf.judge.race import Race
-from fms_perf.judge.result import Result
+from fms_perf.judge.sweep import ranking
+from fms_perf.judge.sweep.race import Race
 from fms_perf.plan.launch import FIRST_SEED, Launch, Round
+from fms_perf.result.model import Result
 from fms_perf.spec.benchmark import Spec
 from fms_perf.spec.sweep import Sweep
 from fms_perf.trial import Trial
@@ -32,7 +32,7 @@ class SweepPlan:
         command = (*self.spec.workload.command, *self.sweep.words.get(slot.variant, ()))
         spec = self.spec.model_copy(update={"workload": self.spec.workload.model_copy(update={"command": command})})
         # A retry is free to move: the node may be what went wrong.
-        peers = [t for t in trials if t.slot.pair == slot.pair and t.outcome == "ok" and not slot.stage]
+        peers = [t for t in trials if t.slot.pair == slot.pair and t.outcome == "ok" and slot.is_ordinary]
         nodes = tuple(peers[-1].placement.nodes) if peers else ()
         steps = None if spec.decision.full else spec.decision.steps
         return (Launch(slot, spec, self.variants[slot.variant], steps, FIRST_SEED + slot.pair, nodes),)

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from pydantic_core import to_json
 
-from fms_perf.judge.result import Result
 from fms_perf.report.blocks import Block
+from fms_perf.result.model import Result
 from fms_perf.trial import Trial
 
 

@@ -1,8 +1,8 @@
 """The section that shows a bisection: the culprit, the steps that led to it, and the pin."""
 
-from fms_perf.judge import units
-from fms_perf.judge.result import Result
+from fms_perf import units
 from fms_perf.report.blocks import Block, Code, Heading, Paragraph, Table
+from fms_perf.result.model import Result
 
 _ANSWERS = {"broken": "skipped", "unclear": "inconclusive"}
 

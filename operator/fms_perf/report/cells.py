@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from fms_perf.judge import units
-from fms_perf.judge.cells import CellResult, Status
-from fms_perf.judge.result import Result
+from fms_perf import units
 from fms_perf.report.blocks import Block, Bullets, Heading, Paragraph, Table
+from fms_perf.result.cells import CellResult, Status
+from fms_perf.result.model import Result
 from fms_perf.spec.matrix import shown
 
 _STATUSES: dict[Status, str] = {

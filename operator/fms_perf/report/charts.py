@@ -5,12 +5,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from fms_perf.judge import figures, units
-from fms_perf.judge.changes import MetricChange
-from fms_perf.judge.result import Result
+from fms_perf import units
+from fms_perf.judge.measuring import figures
 from fms_perf.report import comparisons, devices, history, plots
 from fms_perf.report.blocks import tone
 from fms_perf.report.plots import Format, Line, Lines, Row, Rows
+from fms_perf.result import order
+from fms_perf.result.changes import MetricChange
+from fms_perf.result.model import Result
 from fms_perf.trial import Trial
 
 Points = Sequence[tuple[float, float]]
@@ -21,10 +23,10 @@ _PHASES = ("queue", "pull", "start-up", "training", "other")
 def changes(result: Result) -> Iterator[Rows]:
     several = len(result.comparisons) > 1
     entries: list[tuple[str, MetricChange]] = []
-    for comparison in comparisons.worst_first(result.comparisons):
+    for comparison in order.worst_first(result.comparisons):
         prefix = f"{units.cell(comparison.cell) or comparison.candidate}: " * several
         for name, metric in comparison.metrics.items():
-            leads = metric is comparisons.speed(comparison) or metric.verdict == "regression"
+            leads = metric is order.speed(comparison) or metric.verdict == "regression"
             if leads or len(result.comparisons) <= comparisons.IN_FULL:
                 entries.append((prefix + units.label(name), metric))
     yield from _intervals("Changes", entries)
@@ -56,9 +58,9 @@ def _intervals(title: str, entries: Sequence[tuple[str, MetricChange]]) -> Itera
 
 
 def runs(result: Result) -> Iterator[Rows]:
-    for comparison in comparisons.worst_first(result.comparisons)[: comparisons.IN_FULL]:
+    for comparison in order.worst_first(result.comparisons)[: comparisons.IN_FULL]:
         for name, metric in comparison.metrics.items():
-            if metric.baseline_runs and (metric is comparisons.speed(comparison) or name.endswith("_memory")):
+            if metric.baseline_runs and (metric is order.speed(comparison) or name.endswith("_memory")):
                 label = partial(units.figure, name)
                 rows = [
                     Row(comparison.baseline, label(metric.baseline), 0, dots=metric.baseline_runs),
@@ -70,8 +72,8 @@ def runs(result: Result) -> Iterator[Rows]:
 
 def steps(result: Result, trials: Sequence[Trial]) -> Iterator[Lines]:
     """Of the cell with the worst comparison, which is where a reader looks first."""
-    worst = comparisons.worst_first(result.comparisons)[:1]
-    shown = [trial for trial in trials if trial.outcome == "ok" and trial.slot.stage != "profile"]
+    worst = order.worst_first(result.comparisons)[:1]
+    shown = [trial for trial in trials if trial.outcome == "ok" and not trial.slot.is_profile]
     shown = [t for t in shown if worst and t.slot.cell == worst[0].cell_index] or shown
     by_variant: dict[str, list[Trial]] = defaultdict(list)
     for trial in shown:
@@ -146,8 +148,8 @@ def scaling(result: Result) -> list[Lines]:
 
 
 def trend(results: Sequence[Result]) -> Iterator[Rows]:
-    leading = ((result, comparisons.worst_first(result.comparisons)[:1]) for result in reversed(results))
-    speeds = [(history.when(result), comparisons.speed(worst[0])) for result, worst in leading if worst]
+    leading = ((result, order.worst_first(result.comparisons)[:1]) for result in reversed(results))
+    speeds = [(history.when(result), order.speed(worst[0])) for result, worst in leading if worst]
     yield from _intervals("Speed, newest first", [(label, speed) for label, speed in speeds if speed])
 
 

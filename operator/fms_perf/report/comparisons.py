@@ -1,32 +1,22 @@
 """The sections that every comparison has: the verdict, the metrics, the findings and what differs."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from math import inf
 
-from fms_perf.judge import differences, units
-from fms_perf.judge.changes import Finding, MetricChange
-from fms_perf.judge.result import Comparison, Result
+from fms_perf import units
+from fms_perf.judge.measuring import differences
 from fms_perf.report.blocks import Block, Bullets, Heading, Paragraph, Table
+from fms_perf.result.changes import Finding
+from fms_perf.result.model import Comparison, Result
+from fms_perf.result.order import speed, worst_first
 
 IN_FULL = 4
 """Up to this many comparisons get a table each; more get a row each."""
-_ORDER = ("regression", "inconclusive", "improvement", "unchanged")
 _MOST_FINDINGS = 40
 
 
 def title(comparison: Comparison) -> str:
     cell = f" ({units.cell(comparison.cell)})" if comparison.cell else ""
     return f"{comparison.candidate} against {comparison.baseline}{cell}"
-
-
-def worst_first(comparisons: Sequence[Comparison]) -> list[Comparison]:
-    """By verdict; then failures, and the largest changes in speed."""
-    return sorted(comparisons, key=lambda c: (_ORDER.index(c.verdict), -abs(own.change) if (own := speed(c)) else -inf))
-
-
-def speed(comparison: Comparison) -> MetricChange | None:
-    return comparison.metrics.get("step_time") or comparison.metrics.get("run_time")
 
 
 def sentence(comparison: Comparison) -> str:
@@ -52,35 +42,6 @@ def sentence(comparison: Comparison) -> str:
         more = units.count(comparison.more_pairs, "more pair" if comparison.paired else "more run")
         return f"{moved[0]} for {candidate}{where} may be noise. About {more} would probably settle it."
     return f"{candidate} could not be told from {baseline}{where}. See the findings."
-
-
-def headline(result: Result) -> Paragraph | None:
-    """The verdict in a sentence. None where another section gives it."""
-    if result.error and result.verdict != "regression":
-        return Paragraph(f"Could not run: {result.error}", "failed")
-    if result.verdict is None or result.ranking or result.bisection or (result.table and not result.comparisons):
-        return None
-    leading = [comparison for comparison in result.comparisons if comparison.verdict == result.verdict]
-    if len(result.comparisons) > 1 and leading:
-        tally = Counter(comparison.verdict for comparison in worst_first(result.comparisons))
-        counts = ", ".join(f"{number} {verdict}" for verdict, number in tally.items())
-        text = f"{sentence(worst_first(leading)[0])} Of {len(result.comparisons)} comparisons: {counts}."
-    else:
-        text = sentence(leading[0]) if leading else _of_interference(result)
-    return Paragraph(f"{result.verdict.capitalize()}: {text}", result.verdict)
-
-
-def _of_interference(result: Result) -> str:
-    if result.table:
-        return "see the rows against the reference."
-    if not result.interference:
-        return "nothing was measured. See the findings."
-    between = [(entry, entry.against_baseline) for entry in result.interference if entry.against_baseline]
-    entry, change = max(between or [(e, e.slowdown) for e in result.interference], key=lambda found: found[1].change)
-    what = f"the cost of running together under {entry.variant}" if between else "step time beside the other jobs"
-    return (
-        f"for {entry.model}, {what} is {units.percent(change.change)} against {'the baseline' if between else 'alone'}."
-    )
 
 
 def metrics(result: Result) -> Iterator[Block]:

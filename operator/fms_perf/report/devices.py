@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
-from fms_perf.judge import units
-from fms_perf.judge.result import GpuFigure, Result
+from fms_perf import units
 from fms_perf.report.blocks import Block, Heading, Table
 from fms_perf.report.comparisons import IN_FULL
+from fms_perf.result.model import GpuFigure, Result
 
 QUANTITIES: dict[str, tuple[str, Callable[[float], str]]] = {
     "utilisation": ("Busy", "{:.0%}".format),

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 
-from fms_perf.judge.result import Result
-from fms_perf.judge.rows import Row, TableDiff
 from fms_perf.report.text import plain
+from fms_perf.result.model import Result
+from fms_perf.result.table import Row, TableDiff
 from fms_perf.spec.matrix import shown
 
 _FORMULA = re.compile(r"[=@\t\r]|[-+](?![\d.]+(e[-+]?\d+)?%?$)")

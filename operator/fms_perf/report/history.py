@@ -3,10 +3,10 @@
 import time
 from collections.abc import Sequence
 
-from fms_perf.judge import units
-from fms_perf.judge.result import Result
-from fms_perf.report import comparisons
+from fms_perf import units
 from fms_perf.report.blocks import Table
+from fms_perf.result import order
+from fms_perf.result.model import Result
 
 
 def when(result: Result) -> str:
@@ -20,8 +20,8 @@ def table(results: Sequence[Result]) -> Table:
         verdict = "failed" if result.exit_code == 3 else result.verdict or "measured"
         row = [units.MISSING] * 6
         if result.comparisons:
-            worst = comparisons.worst_first(result.comparisons)[0]
-            speed = comparisons.speed(worst)
+            worst = order.worst_first(result.comparisons)[0]
+            speed = order.speed(worst)
             row = [
                 *(_named(*side) for side in zip((worst.baseline, worst.candidate), worst.images, strict=True)),
                 units.duration(speed.candidate if speed else None),

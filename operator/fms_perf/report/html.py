@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 
 import jinja2
 
-from fms_perf.judge.result import Result
 from fms_perf.report import bisection, blocks, charts, history, sections
 from fms_perf.report.blocks import Block, Heading
 from fms_perf.report.plots import Lines, Rows
 from fms_perf.report.text import plain
+from fms_perf.result.model import Result
 from fms_perf.trial import Trial
 
 # More rows than a browser lays out comfortably are left to JSON and CSV.

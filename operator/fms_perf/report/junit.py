@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Iterator
 from xml.etree import ElementTree
 
-from fms_perf.judge import units
-from fms_perf.judge.result import Result
-from fms_perf.judge.rows import is_lost
+from fms_perf import units
 from fms_perf.report import comparisons
+from fms_perf.report.headline import headline
 from fms_perf.report.text import plain
+from fms_perf.result.model import Result
+from fms_perf.result.table import is_lost
 
 _ELEMENTS = {
     "failure": ("regression", "newly-failing", "missing"),
@@ -42,8 +43,8 @@ def draw(result: Result, summary: str) -> str:
 
 def _cases(result: Result) -> Iterator[tuple[str, str, str, str]]:
     """Group, name, status and message. The first is the verdict, so that the file agrees with the exit code."""
-    headline = comparisons.headline(result)
-    said = result.bisection.summary if result.bisection else headline.text if headline else result.verdict or ""
+    verdict = headline(result)
+    said = result.bisection.summary if result.bisection else verdict.text if verdict else result.verdict or ""
     yield "fms-perf", "verdict", "error" if result.exit_code == 3 else result.verdict or "", said
     for comparison in result.comparisons:
         for name, metric in comparison.metrics.items():

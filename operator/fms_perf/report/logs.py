@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from fms_perf import report
-from fms_perf.judge import figures, units
+from fms_perf import report, units
+from fms_perf.judge.measuring import figures
 from fms_perf.report import export
 from fms_perf.report.blocks import Block, Bullets, Table
 from fms_perf.trial import Measurement
@@ -33,12 +33,12 @@ def _entry(name: str, run: Measurement) -> dict[str, Any]:
 
 
 def _figures(run: Measurement) -> dict[str, float]:
-    found = figures.of(run)
+    found = figures.of(run).known()
     return {name: found[name] for name in _FIGURES if name in found}
 
 
 def _blocks(parsed: Parsed) -> Iterator[Block]:
-    found = [figures.of(run) for _, run in parsed]
+    found = [figures.of(run).known() for _, run in parsed]
     names = [name for name in ("run_time", *_FIGURES) if any(name in own for own in found)]
     rows = [
         [file, run.outcome, f"{run.steps:,}", *(units.figure(name, own.get(name)) for name in names)]

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from fms_perf.judge import units
-from fms_perf.judge.profiles import Cost, Hotspot, ProfileDiff
-from fms_perf.judge.result import Result
+from fms_perf import units
 from fms_perf.report.blocks import Block, Code, Heading, Paragraph, Table
+from fms_perf.result.model import Result
+from fms_perf.result.profile import Cost, Hotspot, ProfileDiff
 
 _TIMES = ("Baseline", "Candidate", "Added")
 _FUNCTIONS_WITH_SOURCE = 3

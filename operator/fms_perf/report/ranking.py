@@ -3,10 +3,10 @@
 import time
 from collections.abc import Callable
 
-from fms_perf.judge import units
-from fms_perf.judge.ranking import Ranking, Variation
-from fms_perf.judge.result import Result
+from fms_perf import units
 from fms_perf.report.blocks import Block, Bullets, Code, Heading, Paragraph, Table
+from fms_perf.result.model import Result
+from fms_perf.result.ranking import Ranking, Variation
 
 
 def blocks(result: Result) -> list[Block]:

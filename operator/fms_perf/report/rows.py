@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from fms_perf.judge import differences, units
-from fms_perf.judge.result import Result
-from fms_perf.judge.rows import Row, TableDiff, is_lost
+from fms_perf import units
+from fms_perf.judge.measuring import differences
 from fms_perf.report.blocks import Block, Bullets, Heading, Paragraph, Table
+from fms_perf.result.model import Result
+from fms_perf.result.table import Row, TableDiff, is_lost
 
 _BRIEF = 300
 _MOST = 5000

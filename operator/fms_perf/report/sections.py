@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 
-from fms_perf.judge.result import Result
 from fms_perf.report import cells, comparisons, devices, profiles, ranking, rows
 from fms_perf.report.blocks import Block, Code, Heading
+from fms_perf.report.headline import headline
+from fms_perf.result.model import Result
 
 
 def summary(result: Result) -> Iterator[Block]:
     """What a reader must see."""
-    if headline := comparisons.headline(result):
-        yield headline
+    if verdict := headline(result):
+        yield verdict
     yield from rows.blocks(result)
     yield from ranking.blocks(result)
     yield from comparisons.metrics(result)

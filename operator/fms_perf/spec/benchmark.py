@@ -156,5 +156,9 @@ class Benchmark(Model):
     def document(self) -> dict[str, Any]:
         """As a user would write it: plain values, and no defaults."""
         written = self.model_dump(mode="json", exclude_defaults=True)
+        # A threshold that was set stands also for single runs, where the default is wider.
+        decision = self.spec.decision.model_dump(mode="json", include={"threshold", "thresholds"}, exclude_unset=True)
+        if decision:
+            written["spec"]["decision"] = written["spec"].get("decision", {}) | decision
         head = {"apiVersion": self.api_version, "kind": self.kind, "metadata": {"name": self.metadata.name}}
         return head | {"spec": written["spec"]}

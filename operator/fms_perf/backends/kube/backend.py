@@ -8,13 +8,13 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from fms_perf import registry
 from fms_perf.backends.kube import cache, capacity, manifests, resources
 from fms_perf.backends.kube.client import ApiError, Cluster
 from fms_perf.backends.kube.job import KubeJob, Shape
 from fms_perf.backends.kube.manifests import Manifests, Origin
 from fms_perf.backends.kube.resources import BY_KIND, JOB_RESOURCES, Object, Resource, label
 from fms_perf.backends.kube.tracker import Tracker
+from fms_perf.clients import registry
 from fms_perf.errors import RunError
 from fms_perf.plan.launch import Launch, Round
 from fms_perf.spec.benchmark import Spec

@@ -14,7 +14,7 @@ from fms_perf.plan.launch import Launch
 from fms_perf.report.text import plain
 from fms_perf.spec import matrix
 from fms_perf.spec.benchmark import Spec
-from fms_perf.trial import Slot
+from fms_perf.trial import Slot, Stage
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ def fetches(spec: Spec) -> list[Launch]:
             workload = cell.spec.workload.model_copy(update={"model": member.model or cell.spec.workload.model})
             on_hub = workload.model and not workload.model.startswith(("/", "."))
             if on_hub or re.match("alpaca$|https?://", workload.dataset.source):
-                slot = Slot(variant="", stage="fetch", job=len(found))
+                slot = Slot(variant="", stage=Stage.FETCH, job=len(found))
                 launch = Launch(slot, cell.spec.model_copy(update={"workload": workload}), cell.spec.variants[0], None)
                 key = cell.spec.cluster.cache_claim, workload.model, workload.random_weights, workload.dataset.source
                 found.setdefault(key, launch)

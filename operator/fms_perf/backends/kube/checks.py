@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Literal
 
-from fms_perf import gpu_metrics, registry
 from fms_perf.backends.kube import capacity, manifests, monitoring, resources
 from fms_perf.backends.kube.backend import KubeBackend
 from fms_perf.backends.kube.client import ApiError, Cluster
 from fms_perf.backends.kube.resources import JOB_RESOURCES, Object, Resource, condition, label
+from fms_perf.clients import gpu_metrics, registry
 from fms_perf.errors import FmsPerfError, RunError
 from fms_perf.plan.launch import Launch
 from fms_perf.spec.benchmark import Spec

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from fms_perf import gpu_metrics, web
 from fms_perf.backends.kube import client
 from fms_perf.backends.kube.client import ApiError, Cluster
 from fms_perf.backends.kube.resources import CONFIG_MAPS, Object
+from fms_perf.clients import gpu_metrics, web
+from fms_perf.clients.prometheus import CA, Prometheus
 from fms_perf.errors import RunError, UsageError
-from fms_perf.prometheus import CA, Prometheus
 from fms_perf.trial import GpuSeries, Trial
 
 TOKEN = "FMS_PERF_PROMETHEUS_TOKEN"

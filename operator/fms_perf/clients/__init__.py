@@ -1,0 +1,1 @@
+"""Clients of registries, the package index, the model hub and Prometheus."""

@@ -1,0 +1,1 @@
+"""The figures of a run, and of two runs side by side."""

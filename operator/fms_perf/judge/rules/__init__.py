@@ -1,0 +1,1 @@
+"""The statistics and thresholds that every kind of comparison shares."""

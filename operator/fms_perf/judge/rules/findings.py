@@ -1,0 +1,140 @@
+"""What a reader should know beside the figures, each with the next step."""
+
+import itertools
+import statistics
+from collections.abc import Iterator, Sequence
+
+from fms_perf import units
+from fms_perf.judge.measuring import figures
+from fms_perf.judge.measuring.figures import Pair
+from fms_perf.result.changes import Finding
+from fms_perf.trial import Measurement, Trial
+
+_NEXT_STEPS = {
+    "ignored-setting": "Remove the setting, or use an image that has it: this one trained without it.",
+    "process-count": "Let fms-perf start the script, or give its launcher the same number of processes.",
+    "probe-error": "The other figures stand. Please report this, with the image's transformers version.",
+    "no-probe": "Its printed summary or run time was used, so it ran to its end. Keep the dataset small.",
+}
+# Losses of the same batches differ by rounding, dropout and initialisation, but not by this much.
+_SAME_LOSS = 0.02
+
+
+def nothing_trained(variant: str, run: Measurement) -> Finding | None:
+    losses = [loss for rank in run.ranks for loss in rank.loss]
+    if any(note.kind == "resumed" for note in run.notes):
+        why, step = "it resumed from a checkpoint", "Turn resuming off, or give each run an empty output folder."
+    elif (losses and all(loss == 0 for loss in losses)) or (not losses and run.metrics.get("train_loss") == 0):
+        why, step = "its loss is zero", "Check that the response template occurs in the data, and the output folder."
+    else:
+        return None
+    return Finding(kind="nothing-trained", message=f"{variant} did not train as asked: {why}.", next_step=step)
+
+
+def failure(kind: str, trial: Trial, circumstance: str = "") -> Finding:
+    evidence = f": {trial.evidence}" if trial.evidence else "."
+    return Finding(
+        kind=kind,
+        message=f"{trial.slot.variant} ended with {trial.outcome}{circumstance}{evidence}",
+        next_step=trial.advice or f"Read the log {trial.name}.0.log in the run's trials folder.",
+    )
+
+
+def memory_growth(variant: str, runs: Sequence[Measurement]) -> Finding | None:
+    """Memory that rises through all the measured steps of every run, without levelling off."""
+    for metric in "gpu_memory", "host_memory":
+        rates = [
+            max((_growth(getattr(rank, metric)[figures.window(run)]) for rank in run.ranks), default=0) for run in runs
+        ]
+        if rates and all(rates):
+            rate, steps = statistics.fmean(rates), runs[0].planned_steps
+            total = f", or {units.size(rate * steps)} over the full run" if steps else ""
+            return Finding(
+                kind="memory-growth",
+                message=f"The {units.label(metric)} of {variant} keeps growing, "
+                f"by {rate / 2**20:.2f} MiB a step{total}.",
+                next_step="Run with --full to see whether it levels off, and look for tensors kept from step to step.",
+            )
+    return None
+
+
+def _growth(series: Sequence[int]) -> float:
+    quarter = len(series) // 4
+    if quarter < 3:
+        return 0
+    floors = [min(series[start : start + quarter]) for start in range(0, 4 * quarter, quarter)]
+    rises = [after - before for before, after in itertools.pairwise(floors)]
+    even = min(rises) > 0.5 * statistics.fmean(rises)
+    return sum(rises) / (3 * quarter) if even and sum(rises) > 0.01 * floors[0] else 0
+
+
+def about(variant: str, trials: Sequence[Trial]) -> Iterator[Finding]:
+    """Findings on one variant's runs."""
+    notes = {note.message: note.kind for trial in trials for note in trial.notes if note.kind != "resumed"}
+    for message, kind in notes.items():
+        yield Finding(kind=kind, message=f"{variant}: {message}", next_step=_NEXT_STEPS.get(kind, ""))
+    if any(trial.placement.gpus and any(rank.device == "cpu" for rank in trial.ranks) for trial in trials):
+        yield Finding(
+            kind="gpu-not-used",
+            message=f"{variant} was given a GPU but trained on the CPU.",
+            next_step="Check that its torch is a CUDA build that suits the node's driver.",
+        )
+    stragglers = [_straggler(trial) for trial in trials]
+    if len({found and found[0] for found in stragglers}) == 1 and (found := stragglers[0]):
+        yield Finding(
+            kind="straggler",
+            message=f"Under {variant}, rank {found[0]} holds the others up by {units.duration(found[1])} a step.",
+            next_step="Check that rank's GPU clocks, CPU share and data loading.",
+        )
+    if growth := memory_growth(variant, trials):
+        yield growth
+
+
+def _straggler(trial: Trial) -> tuple[int, float] | None:
+    steps = figures.window(trial)
+    times = {rank.rank: statistics.fmean(own) for rank in trial.ranks if (own := rank.compute_seconds[steps])}
+    if len(times) < 2:
+        return None
+    slowest = max(times, key=times.__getitem__)
+    others = statistics.median(time for rank, time in times.items() if rank != slowest)
+    lag = times[slowest] - others
+    return (slowest, lag) if lag > max(0.25 * others, 0.1 * (figures.of(trial).step_time or 0)) else None
+
+
+def different_hardware(baseline: Trial, candidate: Trial) -> Finding | None:
+    for part in "gpu", "cpu":
+        before, after = getattr(baseline.environment, part), getattr(candidate.environment, part)
+        if before and after and before != after:
+            return Finding(
+                kind="different-hardware",
+                message=f"Pair {baseline.slot.pair + 1} ran on {before} and on {after}.",
+                next_step="Keep both on one kind of node, with a node selector in podTemplate.",
+            )
+    return None
+
+
+def different_work(pairs: Sequence[Pair]) -> Iterator[Finding]:
+    def differs(name: str, tolerance: float) -> tuple[str, str] | None:
+        both = [(pair.before[name], pair.after[name]) for pair in pairs if name in pair.before and name in pair.after]
+        if not both:
+            return None
+        before, after = (statistics.fmean(side) for side in zip(*both, strict=True))
+        return (units.number(before), units.number(after)) if abs(after / before - 1) > tolerance else None
+
+    def finding(message: str) -> Finding:
+        step = "Look at the packages and Trainer arguments that differ, and set the cause alike on both sides."
+        return Finding(kind="different-work", message=message, next_step=step)
+
+    if not all(pair.same_work for pair in pairs):
+        before, after = differs("tokens", -1) or ("", "")
+        yield finding(
+            f"The sides trained on different batches, of {before} and {after} tokens a step. "
+            "Step time is given for equal work, and loss is not judged."
+        )
+    elif padded := differs("padded_tokens", 0.02):
+        yield finding(f"The same tokens are padded differently: to {padded[0]} and {padded[1]} a step.")
+    elif loss := differs("loss", _SAME_LOSS):
+        yield finding(f"The same batches give different losses: {loss[0]} and {loss[1]}.")
+    planned = [trial.planned_steps for pair in pairs[:1] for trial in (pair.baseline, pair.candidate)]
+    if all(planned) and len(set(planned)) > 1:
+        yield finding(f"The full runs differ in length: {planned[0]:,} and {planned[1]:,} steps.")

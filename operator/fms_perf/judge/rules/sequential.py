@@ -1,0 +1,91 @@
+"""The sequential rule on paired runs.
+
+Each look computes a t bound on the mean log ratio. The level of look k falls as 1 / sqrt(k): early looks, which save
+the most device time, get the most, and the total over any number of looks stays bounded. The constants are
+calibrated by `benchmarks/simulate.py`.
+"""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fms_perf.result.changes import Verdict
+
+MIN_PAIRS = 3
+# One-sided levels of the first look. Over all looks they give about 3% for each end of the interval, and under 1% for
+# a claim that there is a change.
+_INTERVAL_LEVEL = 0.0105
+_CLAIM_LEVEL = 0.0014
+# A real change is reported once its estimate is this share of the threshold. Below 1, or a change of exactly the
+# threshold would be found only half of the time. At the last look, there is nothing more to wait for.
+_MATTERS, _MATTERS_AT_LAST_LOOK = 0.8, 0.5
+
+
+@dataclass(frozen=True)
+class Decision:
+    verdict: Verdict
+    change: float
+    """candidate / baseline - 1, as the geometric mean over pairs."""
+    interval: tuple[float, float] | None
+    """Holds although it is looked at after every pair. None below three pairs."""
+    final: bool
+    """Whether to stop."""
+    more_pairs: int | None = None
+    """While inconclusive, how many more pairs would probably settle it."""
+
+
+def decide(
+    baseline: Sequence[float],
+    candidate: Sequence[float],
+    *,
+    threshold: float = 0.05,
+    max_runs: int = 30,
+    tests: float = 1,
+) -> Decision:
+    """Judges paired times, one for each run, where less is better. It is safe to call again after every pair.
+
+    `tests` is the number of such decisions that share one allowance for false alarms.
+    """
+    if len(baseline) != len(candidate):
+        raise ValueError(f"runs come in pairs, but there are {len(baseline)} and {len(candidate)}")
+    if not all(0 < value < math.inf for value in (*baseline, *candidate)):
+        raise ValueError("times must be positive and finite")
+    if not threshold > 0 or max_runs < 1 or tests < 1:
+        raise ValueError("threshold must be above 0, and max_runs and tests at least 1")
+    ratios = [math.log(after / before) for before, after in zip(baseline, candidate, strict=True)]
+    pairs, last = len(ratios), len(ratios) >= max_runs
+    mean = statistics.fmean(ratios) if ratios else 0.0
+    if pairs < MIN_PAIRS:
+        return Decision("inconclusive", math.expm1(mean), None, last, MIN_PAIRS - pairs)
+    spread = math.sqrt(sum((ratio - mean) ** 2 for ratio in ratios) / (pairs - 1))
+    limit = math.log1p(threshold)
+    verdict = _verdict(mean, spread, pairs, limit, tests, last)
+    reach = margin(spread, pairs)
+    interval = (math.expm1(mean - reach), math.expm1(min(mean + reach, 700)))
+    if verdict != "inconclusive":
+        return Decision(verdict, math.expm1(mean), interval, True)
+    more = 1
+    while more < 10_000 and _verdict(mean, spread, pairs + more, limit, tests, False) == "inconclusive":
+        more += 1 + more // 4
+    return Decision(verdict, math.expm1(mean), interval, last, more)
+
+
+def _verdict(mean: float, spread: float, pairs: int, limit: float, tests: float, last: bool) -> Verdict:
+    # "Unchanged" needs every metric and cell to agree, so it is not made more likely by their number.
+    if abs(mean) + margin(spread, pairs) < limit:
+        return "unchanged"
+    matters = abs(mean) >= limit * (_MATTERS_AT_LAST_LOOK if last else _MATTERS)
+    if matters and abs(mean) > margin(spread, pairs, tests=tests, first_level=_CLAIM_LEVEL):
+        return "regression" if mean > 0 else "improvement"
+    return "inconclusive"
+
+
+def margin(
+    spread: float, pairs: int, *, tests: float = 1, freedom: int | None = None, first_level: float = _INTERVAL_LEVEL
+) -> float:
+    """How far the mean of so many log ratios may be off. `freedom` is for a spread pooled over more than these."""
+    from scipy.special import stdtrit
+
+    level = first_level / tests / math.sqrt(max(1, pairs - MIN_PAIRS + 1))
+    return -float(stdtrit(freedom or pairs - 1, level)) * spread / math.sqrt(pairs)

@@ -1,0 +1,1 @@
+"""Ranking the variations of a sweep."""

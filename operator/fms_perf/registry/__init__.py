@@ -1,7 +1,0 @@
-"""Tags and digests, from an image registry."""
-
-from fms_perf.registry.client import Unreachable
-from fms_perf.registry.images import Tag, check, pin, tags
-from fms_perf.registry.reference import Reference, parse
-
-__all__ = ["Reference", "Tag", "Unreachable", "check", "parse", "pin", "tags"]

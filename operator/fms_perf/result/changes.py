@@ -1,0 +1,28 @@
+"""The vocabulary of results: verdicts, changes and findings."""
+
+from typing import Literal
+
+from fms_perf.trial import Record
+
+Verdict = Literal["regression", "improvement", "unchanged", "inconclusive"]
+SPEED_METRICS = ("step_time", "run_time", "full_run_time")
+"""Those that `--threshold` applies to. A run has a `run_time` in place of the others if no steps can be seen."""
+
+
+class MetricChange(Record):
+    baseline: float
+    candidate: float
+    change: float
+    """candidate / baseline - 1."""
+    interval: tuple[float, float] | None = None
+    verdict: Verdict
+    threshold: float | None = None
+    """The change that matters, in the terms of `change`."""
+    baseline_runs: list[float] = []
+    candidate_runs: list[float] = []
+
+
+class Finding(Record):
+    kind: str
+    message: str
+    next_step: str = ""
