@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import re
 import sys
@@ -9,10 +10,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import fmsperf_libraries
+from fmsperf_records import Failure
+
 
 def packages(path: list[str]) -> dict[str, str]:
     """The versions that an import would find on this path. Folder names say it far faster than their metadata."""
-    found: dict[str, str] = {}
+    versions: dict[str, str] = {}
     for entry in path:
         with suppress(OSError):
             for item in sorted(Path(entry).glob("*-info")):
@@ -22,8 +26,8 @@ def packages(path: list[str]) -> dict[str, str]:
 
                     version = PathDistribution(item).version
                 if version:
-                    found.setdefault(canonical(name), version)
-    return found
+                    versions.setdefault(canonical(name), version)
+    return versions
 
 
 def canonical(name: str) -> str:
@@ -38,13 +42,22 @@ def machine() -> dict[str, Any]:
 
 
 def libraries(device: Any) -> dict[str, Any]:
-    """What only a training process knows."""
-    found: dict[str, Any] = {"python": sys.version.split()[0]}
+    """What only a training process knows. A trial that trains without its overlay's libraries is reported as failed."""
+    known: dict[str, Any] = {"python": sys.version.split()[0], "libraries": fmsperf_libraries.versions()}
+    if passed_over := fmsperf_libraries.passed_over():
+        message = f"The trainer loaded {passed_over[0]} instead of the overlay's. Build an image with that package."
+        Failure(message, "not-installed").report()
     if device.type == "cuda":
         import torch
 
         properties = torch.cuda.get_device_properties(device)
-        found.update(cuda=torch.version.cuda, gpu=properties.name, gpu_memory=properties.total_memory)
+        known.update(cuda=torch.version.cuda, gpu=properties.name, gpu_memory=properties.total_memory)
         with suppress(Exception):  # A build without NCCL.
-            found["nccl"] = ".".join(map(str, torch.cuda.nccl.version()))
-    return found
+            known["nccl"] = ".".join(map(str, torch.cuda.nccl.version()))
+    # torch may answer with the version that it was compiled against.
+    if nccl := fmsperf_libraries.loaded().get("libnccl"):
+        with suppress(OSError, AttributeError):
+            code = ctypes.c_int()
+            ctypes.CDLL(str(nccl)).ncclGetVersion(ctypes.byref(code))
+            known["nccl"] = f"{code.value // 10000}.{code.value // 100 % 100}.{code.value % 100}"
+    return known

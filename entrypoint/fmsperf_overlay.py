@@ -9,6 +9,7 @@ import subprocess
 import sys
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import fmsperf_cache as cache
 from fmsperf_environment import canonical, packages
@@ -22,11 +23,17 @@ def install(requirements: list[str], scratch: Path) -> Path:
     def fill(folder: Path) -> None:
         # `--target` alone would ignore the image and install everything again, torch included. So pip first plans
         # against the image. Its compiled extensions are built for its torch, which stays unless it is named.
-        named = {canonical(re.split(r"[^\w.-]", requirement)[0]) for requirement in requirements}
         constraints, report = scratch / "constraints.txt", scratch / "report.json"
-        constraints.write_text(f"torch=={installed['torch']}" if "torch" in installed.keys() - named else "")
-        _pip(["--dry-run", "--report", str(report), "--constraint", str(constraints)], requirements, scratch)
-        planned = {canonical(item["metadata"]["name"]): item for item in json.loads(report.read_bytes())["install"]}
+        keeps_torch = "torch" in installed.keys() - set(map(_name, requirements))
+        constraints.write_text(f"torch=={installed['torch']}" if keeps_torch else "")
+        # torch pins NVIDIA's libraries exactly, so another release of one conflicts with all that needs torch.
+        nvidia = [requirement for requirement in requirements if _name(requirement).startswith("nvidia-")]
+        planned: dict[str, Any] = {}
+        for group in filter(None, [[each for each in requirements if each not in nvidia], nvidia]):
+            _pip(["--dry-run", "--report", str(report), "--constraint", str(constraints)], group, scratch)
+            for name in map(_name, group):  # The image may have the very release that is named.
+                planned.pop(name, None)
+            planned |= {_name(item["metadata"]["name"]): item for item in json.loads(report.read_bytes())["install"]}
         direct = [requirement for requirement in requirements if "@" in requirement]
         pins = [f"{name}=={item['metadata']['version']}" for name, item in planned.items() if not item["is_direct"]]
         if direct or pins:
@@ -35,6 +42,10 @@ def install(requirements: list[str], scratch: Path) -> Path:
     pinned = all(re.fullmatch(r"[^=<>@]+==[^*,]+", requirement) for requirement in requirements)
     shared = cache.entry("overlay", json.dumps([requirements, sys.version, os.uname().machine, installed]))
     return cache.once(shared if shared and pinned else scratch / "overlay", fill)
+
+
+def _name(requirement: str) -> str:
+    return canonical(re.split(r"[^\w.-]", requirement)[0])
 
 
 def _pip(options: list[str], requirements: list[str], scratch: Path) -> None:
