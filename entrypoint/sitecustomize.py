@@ -13,9 +13,9 @@ if TYPE_CHECKING:
 
 # The top-level package is lazy, so these are the modules that define what we wrap.
 PATCHES = {
-    "transformers.trainer": ("fmsperf_probe_trainer", "attach"),
-    "transformers.hf_argparser": ("fmsperf_arguments", "watch_parser"),
-    "transformers.modeling_utils": ("fmsperf_model", "patch_loading"),
+    "transformers.trainer": [("fmsperf_probe_trainer", "attach")],
+    "transformers.hf_argparser": [("fmsperf_arguments", "watch_parser")],
+    "transformers.modeling_utils": [("fmsperf_model", "patch_loading")],
 }
 
 
@@ -42,11 +42,11 @@ class Loader:
 
     def exec_module(self, module: ModuleType) -> None:
         self._loader.exec_module(module)
-        ours, function = PATCHES[module.__name__]
-        try:
-            getattr(__import__(ours), function)(module)
-        except Exception as error:
-            print(f"fms-perf cannot attach to {module.__name__}: {error!r}", file=sys.stderr)
+        for ours, function in PATCHES[module.__name__]:
+            try:
+                getattr(__import__(ours), function)(module)
+            except Exception as error:
+                print(f"fms-perf cannot attach to {module.__name__}: {error!r}", file=sys.stderr)
 
 
 def _run_shadowed() -> None:

@@ -7,8 +7,8 @@ from packaging.version import Version
 
 from fms_perf.cli import options
 from fms_perf.cli.app import execute
-from fms_perf.cli.bisect import with_candidates
 from fms_perf.clients import releases
+from fms_perf.engine.candidates import with_candidates
 from fms_perf.errors import RunError, UsageError
 
 RELEASES = ["1.0", "1.1", "1.1.post1", "1.2", "1.10", "2.0rc1", "2.0", "2.1"]

@@ -1,19 +1,15 @@
 """`bisect`: lists the candidates between two ends into a Benchmark, which then runs like any other."""
 
-import os
-import re
-import sys
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 
 from fms_perf.cli import options
 from fms_perf.cli.measure import DryRun, measure
-from fms_perf.errors import RunError, UsageError
+from fms_perf.errors import UsageError
 
 if TYPE_CHECKING:
-    from fms_perf.spec.benchmark import Benchmark, Spec
-    from fms_perf.spec.variant import Variant
+    from fms_perf.spec.benchmark import Benchmark
 
 Over = Literal["auto", "tags", "releases", "packages"]
 
@@ -67,63 +63,6 @@ def bisect(
 
 
 def with_candidates(benchmark: "Benchmark", over: Over = "auto") -> "Benchmark":
-    """The bisection between the two variants of a Benchmark, with the tags or releases that lie between them."""
-    from fms_perf.spec import files
+    from fms_perf.engine import candidates
 
-    spec = benchmark.spec
-    good, bad = spec.variants
-    between = None
-    if over in ("auto", "releases"):
-        between = _releases(spec, good, bad)
-    if over in ("auto", "tags") and between is None:
-        between = _tags(spec, good, bad)
-    if between is None and over in ("tags", "releases"):
-        needs = "two images of one repository" if over == "tags" else "ends that differ in one package==version"
-        raise UsageError(f"--over {over} needs {needs}, not {good.name} and {bad.name}.")
-    document = benchmark.document()
-    variants = [variant.model_dump(mode="json", exclude_defaults=True) for variant in (good, *(between or ()), bad)]
-    document["spec"] = {"bisect": {}} | document["spec"] | {"variants": variants}
-    return files.validate(document, "")
-
-
-def _releases(spec: "Spec", good: "Variant", bad: "Variant") -> "list[Variant] | None":
-    from fms_perf.clients import releases
-    from fms_perf.plan.bisect.overlays import changed_pin, laid_over
-
-    if not (change := changed_pin(good, bad)):
-        return None
-    name, first, last = change
-    found = releases.between(name, first, last, {**os.environ, **spec.workload.env})
-    return [laid_over(good, {name: str(release)}) for release in found]
-
-
-def _tags(spec: "Spec", good: "Variant", bad: "Variant") -> "list[Variant] | None":
-    from fms_perf.clients import registry
-
-    if not good.image or not bad.image or good.packages != bad.packages:
-        return None
-    first, last = (registry.parse(str(spec.image_of(end))) for end in (good, bad))
-    if first == last or (first.host, first.path) != (last.host, last.path):
-        return None
-    try:
-        tags = sorted(registry.tags(first.repository), key=lambda tag: (tag.time, _natural(tag.name)))
-        ends = [registry.pin(str(spec.image_of(end))).rpartition("@")[2] for end in (good, bad)]
-    except registry.Unreachable as error:
-        raise RunError(f"{error} Name the tags with --candidates, or search --over packages.") from None
-    # An image with several tags is one candidate, in the place of its earliest.
-    images = {tag.digest: tag for tag in reversed(tags)}
-    order = list(dict.fromkeys(tag.digest for tag in tags))
-    if not all(end in images for end in ends):
-        return None  # an image without a tag has no place in their order
-    start, stop = map(order.index, ends)
-    span = [images[digest] for digest in order[min(start, stop) : max(start, stop) + 1]][:: 1 if start < stop else -1]
-    if len(order) > 2 and len({tag.time for tag in span}) < len(span):
-        print("Tags of the same date are taken in the order of their names; --candidates gives yours.", file=sys.stderr)
-    prefix = "" if good.image == first.tag else f"{first.repository}:"
-    overlay = f"+{','.join(good.packages)}" if good.packages else ""
-    return [good.model_copy(update={"name": prefix + t.name + overlay, "image": prefix + t.name}) for t in span[1:-1]]
-
-
-def _natural(name: str) -> str:
-    """A sort key by which v9 comes before v10."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
+    return candidates.with_candidates(benchmark, over)

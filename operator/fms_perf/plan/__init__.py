@@ -3,13 +3,15 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from fms_perf.plan.bisect.overlays import Sources
     from fms_perf.plan.launch import Plan
     from fms_perf.spec.benchmark import Spec
     from fms_perf.spec.rules import ConfigOf
 
 
-def for_spec(spec: "Spec", config_of: "ConfigOf | None" = None) -> "Plan":
-    """`config_of` finds a model's config.json, for the rules that refuse impossible cells."""
+def for_spec(spec: "Spec", config_of: "ConfigOf | None" = None, sources: "Sources | None" = None) -> "Plan":
+    """`config_of` finds a model's config.json, for the rules that refuse impossible cells. Without `sources`, a
+    bisection ends at the guilty package."""
     if spec.sweep:
         from fms_perf.plan.sweep import SweepPlan
 
