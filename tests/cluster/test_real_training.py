@@ -1,36 +1,81 @@
-"""The main job with nothing imitated but the GPU: real images, PyTorchJobs and the Hugging Face Trainer."""
+"""The main job with nothing imitated but the GPU: fms-hf-tuning, in images laid out like its own, in PyTorchJobs."""
 
 import json
+import os
 import re
 
+import pytest
+
 from fms_perf import store
+from tests.lab import packages
+from tests.lab.images import USER_SITE
 
-ON_CPUS = "--trainer=builtin", "--gpus=0", "--set=dataset.rows=2000"
+# torch loads what is registered under `torch.backends` as it is imported.
+PLUGIN = """
+import time
+
+def load():
+    from torch.optim.optimizer import register_optimizer_step_post_hook
+    register_optimizer_step_post_hook(dawdle)
+
+def dawdle(*_):
+    time.sleep({seconds})
+"""
+RELEASES = {"2.8.2": 1, "3.0.0": 2}
+"""The version of the planted package that each has."""
 
 
-def test_the_regression_in_transformers_4_38_2_is_found(namespace, images):
-    good, bad = images.training("4.37.2"), images.training("4.38.2")
-    process = namespace.start_fms_perf("compare-images", good, bad, *ON_CPUS, "--set=decision.profile=never", "-o=json")
+def planted(version):
+    entry_points = "[torch.backends]\nplanted = planted:load\n"
+    files = {"planted.py": PLUGIN.format(seconds=0.25 * (version - 1)), "{info}/entry_points.txt": entry_points}
+    return packages.distribution("planted", version, files)
+
+
+@pytest.fixture(scope="module")
+def repository(images):
+    for release, version in RELEASES.items():
+        images.tuning(release, files={f"{USER_SITE}/{path}": text for path, text in planted(version).items()})
+    return f"{images.registry}/fms-hf-tuning"
+
+
+def test_two_releases_are_compared_with_no_flag_but_the_repository(namespace, repository):
+    process = namespace.start_fms_perf("compare-images", "v2.8.2", "v3.0.0", f"--repository={repository}")
     namespace.kubectl("wait", "--for=create", "pod", "-l", "fms-perf.dev/job", "--timeout=120s")
     pod = namespace.get("pods")[0]
-    stdout, stderr = process.communicate(timeout=540)
+    stdout, stderr = process.communicate(timeout=900)
 
-    assert process.returncode == 1, stderr
-    (comparison,) = json.loads(stdout)["comparisons"]
-    assert comparison["packages"] == {"transformers": ["4.37.2", "4.38.2"]}
-    # On a busy machine the rise in memory can settle the verdict before the slowdown's interval is narrow.
-    assert comparison["metrics"]["step_time"]["verdict"] in ("regression", "inconclusive")
-    assert comparison["metrics"]["step_time"]["change"] > 0.5
-    assert comparison["metrics"]["host_memory"]["change"] > 0.1
+    assert process.returncode == 1, stderr + stdout
+    (run,) = store.runs(namespace.results)
+    (comparison,) = run.result().comparisons
+    assert comparison.metrics["step_time"].verdict == "regression"
+    differing = {"fms-hf-tuning": ("2.8.2", "3.0.0"), "peft": ("0.13.2", "0.15.2"), "planted": ("1", "2")}
+    assert comparison.packages == differing
+    assert "dawdle" in stdout
     assert pod["metadata"]["ownerReferences"][0]["kind"] == "PyTorchJob"
     assert pod["spec"]["securityContext"]["runAsUser"] >= 1_000_000_000
     assert "@sha256:" in pod["spec"]["containers"][0]["image"]
     assert namespace.get("pytorchjobs") == []
 
 
-def test_two_pods_train_one_model(namespace, images):
-    flags = "--nodes=2", "--set=decision.steps=6", "--set=args.logging_steps=1"
-    rendered = namespace.fms_perf("render", images.training("4.38.2"), *ON_CPUS, *flags)
+def test_bisect_names_the_planted_package(lab, namespace, images, repository, tmp_path):
+    wheels = {("planted", version): planted(version) for version in RELEASES.values()}
+    for release in RELEASES:
+        wheels |= images.tuning_wheels(release)
+    with packages.index(lab.address, tmp_path / "index", wheels) as index:
+        done = namespace.fms_perf(
+            "bisect", "v2.8.2", "v3.0.0", f"--repository={repository}", "-o=json", *index, timeout=1800
+        )
+    assert done.returncode == 1, done.stderr
+    assert json.loads(done.stdout)["pin"] == ["planted==1"]
+
+
+# It takes minutes, so it runs only when the images are given their real launcher.
+test_bisect_names_the_planted_package.__test__ = "FMS_PERF_TEST_LAUNCHER" in os.environ
+
+
+def test_two_pods_train_one_model(namespace, repository):
+    flags = "--nodes=2", "--set=decision.steps=6", "--set=args.logging_steps=1", "--set=args.logging_strategy=steps"
+    rendered = namespace.fms_perf("render", f"{repository}:v2.8.2", *flags)
     namespace.oc("apply", "-f", "-", input=rendered.stdout)
     collected = namespace.fms_perf("collect")
     assert collected.returncode == 0, collected.stdout + collected.stderr
@@ -44,3 +89,13 @@ def test_two_pods_train_one_model(namespace, images):
     norms = [re.findall(r"'grad_norm': ([\d.]+)", log.read_text())[:4] for log in run.trial_folder.glob("*.log")]
     assert len(norms[0]) == 4
     assert norms[0] == norms[1]
+
+
+def test_the_programs_in_the_users_home_can_be_named(namespace, repository):
+    command = "sh -c 'which torchrun accelerate'"
+    rendered = namespace.fms_perf("render", f"{repository}:v2.8.2", "--command", command, "--backend=job")
+    namespace.oc("apply", "-f", "-", input=rendered.stdout)
+    namespace.kubectl("wait", "--for=create", "pod", "-l", "fms-perf.dev/job", "--timeout=60s")
+    namespace.kubectl("wait", "pods", "--all", "--for=jsonpath={.status.containerStatuses[0].state.terminated}")
+    log = namespace.kubectl("logs", "-l", "fms-perf.dev/job", "--tail=-1").stdout
+    assert "/home/tuning/.local/bin/torchrun\n/home/tuning/.local/bin/accelerate\n" in log

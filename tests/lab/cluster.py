@@ -9,6 +9,8 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+RBAC = "rbac.authorization.k8s.io"
+
 
 def wait_until(condition, timeout=120, what=None):
     """Returns the condition's first true value."""
@@ -65,13 +67,16 @@ class Namespace:
 
     def account(self, name, rules):
         """The path of a kubeconfig for a new service account with these RBAC rules in the namespace."""
-        rbac = {"apiVersion": "rbac.authorization.k8s.io/v1", "metadata": {"name": name}}
+        self.apply({"apiVersion": f"{RBAC}/v1", "kind": "Role", "metadata": {"name": name}, "rules": rules})
+        return self.member(name, kind="Role")
+
+    def member(self, name, kind="ClusterRole"):
+        """The path of a kubeconfig for a new service account that has only this role, such as `edit`, here."""
         subject = {"kind": "ServiceAccount", "name": name, "namespace": self.name}
-        role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": name}
+        binding = {"subjects": [subject], "roleRef": {"apiGroup": RBAC, "kind": kind, "name": name}}
         self.apply(
             {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name}},
-            {**rbac, "kind": "Role", "rules": rules},
-            {**rbac, "kind": "RoleBinding", "subjects": [subject], "roleRef": role},
+            {"apiVersion": f"{RBAC}/v1", "kind": "RoleBinding", "metadata": {"name": name}, **binding},
         )
         token = self.kubectl("create", "token", name).stdout.strip()
         return self._write_kubeconfig(f"kubeconfig-{name}", {"token": token})

@@ -10,13 +10,13 @@ import sysconfig
 import tarfile
 import tempfile
 from datetime import UTC, datetime
-from functools import cache
 from pathlib import Path
 
 import pytest
 
 OCI = "application/vnd.oci.image"
 STANDIN = Path(__file__).parents[1] / "standin_trainer"
+USER_SITE = "/home/tuning/.local/lib/python3.11/site-packages"
 ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
 
 
@@ -56,12 +56,32 @@ class Images:
         files = {"/app/standin_trainer": STANDIN, **(files or {})}
         return self.push(name, ["system", f"python-{sysconfig.get_python_version()}"], env or {}, files, created)
 
-    @cache  # noqa: B019 - one instance serves the whole session
-    def training(self, transformers):
-        """An image with torch for the CPU, accelerate, and transformers 4.37.2 or 4.38.2."""
-        return self.push(f"training:{transformers}", ["system", "torch", f"transformers-{transformers}"], {}, {}, None)
+    def tuning(self, release, *, tag=None, files=None):
+        """fms-hf-tuning 2.8.2 or 3.0.0 with torch for the CPU, laid out as its Dockerfile does it."""
+        app = {"/app/accelerate_launch.py": Path(__file__).with_name("accelerate_launch.py")}
+        if source := os.environ.get("FMS_PERF_TEST_LAUNCHER"):
+            app = {"/app/accelerate_launch.py": Path(source, "accelerate_launch.py")}
+            app["/app/build/utils.py"] = Path(source, "utils.py")
+        accounts = {"/etc/passwd": "root:x:0:0::/root:/bin/sh\ntuning:x:1000:0::/home/tuning:/bin/sh\n"}
+        env = {"PATH": "/usr/bin:/bin", "PYTHONPATH": USER_SITE, "SET_NUM_PROCESSES_TO_NUM_GPUS": "True"}
+        start = {"User": "tuning", "WorkingDir": "/app", "Cmd": ["python", "/app/accelerate_launch.py"]}
+        layers = ["system", "torch", "libraries", f"tuning-{release}"]
+        name = f"fms-hf-tuning:{tag or f'v{release}'}"
+        return self.push(name, layers, env, app | accounts | (files or {}), None, start)
 
-    def push(self, name, layer_names, env, files, created):
+    def tuning_wheels(self, release):
+        """{(name, version): files} of the packages in which that image differs from the other."""
+        with tarfile.open(self._cache / "layers" / f"tuning-{release}") as tar:
+            sources = [entry for entry in tar if entry.isfile() and "__pycache__" not in entry.name]
+            files = {entry.name.removeprefix(f".{USER_SITE}/"): tar.extractfile(entry).read() for entry in sources}
+        wheels = {}
+        for name, module in ("fms_hf_tuning", "tuning"), ("peft", "peft"):
+            own = {path: data for path, data in files.items() if path.startswith((f"{module}/", f"{name}-"))}
+            (version,) = {path.split("-")[1].removesuffix(".dist") for path in own if ".dist-info/" in path}
+            wheels[name, version] = own
+        return wheels
+
+    def push(self, name, layer_names, env, files, created, start=None):
         """`layer_names` are links in the cache's folder `layers`."""
         reference = f"{self.registry}/{name}"
         with tempfile.TemporaryDirectory() as layout:
@@ -90,7 +110,10 @@ class Images:
                 "os": "linux",
                 "architecture": ARCHITECTURE,
                 "created": datetime.fromtimestamp(created or 1_700_000_000, UTC).isoformat(),
-                "config": {"User": "1000", "Env": [f"{key}={value}" for key, value in env.items()], "Cmd": ["python"]},
+                "config": {
+                    "Env": [f"{key}={value}" for key, value in env.items()],
+                    **(start or {"User": "1000", "Cmd": ["python"]}),
+                },
                 "rootfs": {"type": "layers", "diff_ids": [layer["digest"] for layer in layers]},
             }
             manifest = {
