@@ -19,6 +19,7 @@ import fmsperf_cache as cache
 import fmsperf_command
 import fmsperf_environment as environment
 import fmsperf_gpu
+import fmsperf_pod
 from fmsperf_data import replication
 from fmsperf_model import write_default
 from fmsperf_processes import Group, Process
@@ -39,7 +40,7 @@ def train(settings: dict[str, Any], folder: Path) -> int:
     gpus = fmsperf_gpu.claim(workload["gpus"])
     emit("environment", environment={**environment.machine(), **(gpus[0].describe() if gpus else {})})
     overlays = [str(_lay_over(settings["packages"], folder))] if settings["packages"] else []
-    _prepend("PATH", [f"{overlay}/bin" for overlay in overlays] + [str(Path(sys.executable).parent)])
+    _prepend("PATH", [f"{overlay}/bin" for overlay in overlays] + [str(Path(sys.executable).parent), *_user_programs()])
     _prepend("PYTHONPATH", [str(HERE), *overlays])
     emit("packages", packages=environment.packages(overlays + os.environ["PYTHONPATH"].split(os.pathsep) + sys.path))
     group = Group(workload, on_gpus=bool(gpus) or fmsperf_gpu.present())
@@ -85,6 +86,13 @@ def _lay_over(requirements: list[str], folder: Path) -> Path:
     overlay = fmsperf_overlay.install(requirements, folder)
     phases.end("overlay")
     return overlay
+
+
+def _user_programs() -> list[str]:
+    """Where `pip install --user` put torchrun and accelerate, for an image that was built with another HOME."""
+    entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    prefixes = (re.fullmatch(r"(.+)/lib(64)?/python[\d.]+/site-packages/?", entry) for entry in entries)
+    return [f"{prefix[1]}/bin" for prefix in prefixes if prefix]
 
 
 def _prepend(variable: str, entries: list[str]) -> None:
@@ -160,6 +168,8 @@ def main(arguments: list[str]) -> int:
     if len(arguments) != 1 + ("--fetch" in arguments[:1]):
         print(__doc__, file=sys.stderr)
         return 2
+    if fmsperf_pod.is_restart():
+        return 0
     emit("start", time=time.time())
     work = os.environ.get("FMS_PERF_WORK")
     if work:
@@ -171,7 +181,8 @@ def main(arguments: list[str]) -> int:
             signal.signal(number, _stop)
         if parent := os.environ.get("FMS_PERF_PARENT"):
             threading.Thread(target=_watch_parent, args=(int(parent),), daemon=True).start()
-        code = _attempt(arguments, folder)
+        with fmsperf_pod.watching_heartbeat():
+            code = _attempt(arguments, folder)
         held = code and os.environ.get("FMS_PERF_HOLD") == "1"
         if held:
             print(f"Held for debugging. The trial's files are in {folder}.", file=sys.stderr, flush=True)

@@ -41,7 +41,8 @@ spec:
               backend:
                 enum: [pytorchjob, trainjob, job, local]
                 type: string
-                description: What runs the trials. By default `pytorchjob` for images and `local` otherwise.
+                description: By default, for images, the first of `pytorchjob`, `trainjob` and `job` that you can run; otherwise
+                  `local`.
                 x-kubernetes-validations:
                 - {rule: self != 'local', message: the operator does not run the local backend; use `fms-perf run -f` for
                     that}
@@ -121,6 +122,12 @@ spec:
                     description: Environment variables of the trainer.
                     type: object
                     additionalProperties: {type: string}
+                  files:
+                    description: Text by path, for files that the command, `args` or the dataset name and the pod lacks.
+                    type: object
+                    additionalProperties: {type: string}
+                  origin: {maxLength: 1024, minLength: 1, type: string, description: 'The job that this was taken from. A
+                      trial then adds no defaults, and keeps away from that job''s output.'}
                   gpus: {description: 'GPUs a node, with one training process for each. 0 is one process without a GPU.',
                     maximum: 64, minimum: 0, type: integer}
                   nodes: {description: 'Nodes a trial, with one pod on each.', maximum: 1024, minimum: 1, type: integer}
@@ -245,6 +252,14 @@ spec:
                       into which the model and dataset are fetched once.}
                   hubTokenSecret: {maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$', type: string, description: A
                       Secret whose key `token` is a Hugging Face token.}
+                  configMaps:
+                    description: The data of ConfigMaps, by name. Volumes in `podTemplate` get these instead of the cluster's.
+                    type: object
+                    additionalProperties:
+                      type: object
+                      additionalProperties: {type: string}
+                  trainingRuntime: {maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$', type: string, description: 'An
+                      existing runtime for `trainjob`. By default each job gets its own, or else `torch-distributed`.'}
                   gpuResource: {description: 'The resource that `gpus` counts, such as `nvidia.com/mig-3g.40gb`.', maxLength: 317,
                     pattern: '^[a-z0-9.-]+/[A-Za-z0-9._-]+$', type: string}
                   autoscaled: {description: 'Nodes are added on demand, so a pod that fits none of the present ones waits
@@ -334,19 +349,19 @@ spec:
       '' spec.'' + key).join() + (has(object.spec.variants) ? object.spec.variants.map(item, item.filter(key, !(key in [''name'',
       ''image'', ''python'', ''packages'', ''args'', ''env''])).map(key, '' spec.variants[].'' + key).join()).join() : '''')
       + (has(object.spec.workload) ? object.spec.workload.filter(key, !(key in [''trainer'', ''command'', ''model'', ''modelConfig'',
-      ''randomWeights'', ''dataset'', ''args'', ''env'', ''gpus'', ''nodes'', ''skipTrainIterationRange''])).map(key, '' spec.workload.''
-      + key).join() + (has(object.spec.workload.dataset) ? object.spec.workload.dataset.filter(key, !(key in [''source'',
-      ''replication'', ''rows'', ''length'', ''targetLength''])).map(key, '' spec.workload.dataset.'' + key).join() : '''')
-      : '''') + (has(object.spec.models) ? object.spec.models.map(item, item.filter(key, !(key in [''model'', ''name'', ''count'',
-      ''args''])).map(key, '' spec.models[].'' + key).join()).join() : '''') + (has(object.spec.decision) ? object.spec.decision.filter(key,
+      ''randomWeights'', ''dataset'', ''args'', ''env'', ''files'', ''origin'', ''gpus'', ''nodes'', ''skipTrainIterationRange''])).map(key,
+      '' spec.workload.'' + key).join() + (has(object.spec.workload.dataset) ? object.spec.workload.dataset.filter(key, !(key
+      in [''source'', ''replication'', ''rows'', ''length'', ''targetLength''])).map(key, '' spec.workload.dataset.'' + key).join()
+      : '''') : '''') + (has(object.spec.models) ? object.spec.models.map(item, item.filter(key, !(key in [''model'', ''name'',
+      ''count'', ''args''])).map(key, '' spec.models[].'' + key).join()).join() : '''') + (has(object.spec.decision) ? object.spec.decision.filter(key,
       !(key in [''threshold'', ''thresholds'', ''maxRuns'', ''budget'', ''full'', ''steps'', ''timeout'', ''parallel'', ''profile''])).map(key,
       '' spec.decision.'' + key).join() + (has(object.spec.decision.thresholds) ? object.spec.decision.thresholds.filter(key,
       !(key in [''gpuMemory'', ''hostMemory'', ''startupTime'', ''loss''])).map(key, '' spec.decision.thresholds.'' + key).join()
       : '''') : '''') + (has(object.spec.sweep) ? object.spec.sweep.filter(key, !(key in [''target'', ''better'', ''report'',
       ''base'', ''repeats'', ''words''])).map(key, '' spec.sweep.'' + key).join() : '''') + (has(object.spec.bisect) ? object.spec.bisect.filter(key,
       !(key in [''until''])).map(key, '' spec.bisect.'' + key).join() : '''') + (has(object.spec.cluster) ? object.spec.cluster.filter(key,
-      !(key in [''queue'', ''cacheClaim'', ''hubTokenSecret'', ''gpuResource'', ''autoscaled'', ''hold''])).map(key, '' spec.cluster.''
-      + key).join() : '''')'}
+      !(key in [''queue'', ''cacheClaim'', ''hubTokenSecret'', ''configMaps'', ''trainingRuntime'', ''gpuResource'', ''autoscaled'',
+      ''hold''])).map(key, '' spec.cluster.'' + key).join() : '''')'}
   validations:
   - {expression: variables.unknown == '', messageExpression: '''unknown field:'' + variables.unknown'}
 ---

@@ -11,6 +11,7 @@ from cyclopts import Parameter
 from fms_perf.errors import UsageError
 
 if TYPE_CHECKING:
+    from fms_perf.backends.kube.client import Cluster
     from fms_perf.spec.benchmark import Benchmark
 
 Format = Literal["table", "json", "markdown", "csv", "junit", "html"]
@@ -33,6 +34,13 @@ class ClusterFlags:
     """By default $KUBECONFIG, ~/.kube/config, or the pod's service account."""
     prometheus_url: Annotated[str | None, Parameter(env_var="FMS_PERF_PROMETHEUS_URL")] = None
     """Where DCGM metrics are. On OpenShift it is found without this."""
+
+    def connect(self, benchmark: "Benchmark | None" = None) -> "Cluster":
+        """As with kubectl, a document's own namespace stands where -n is not given."""
+        from fms_perf.backends.kube import client
+
+        namespace = self.namespace or (benchmark.metadata.namespace if benchmark else None)
+        return client.connect(self.kubeconfig, self.context, namespace)
 
 
 @Parameter(name="*", group="Benchmark")
@@ -95,10 +103,11 @@ class BenchmarkFlags:
                 raise UsageError(f"--set {setting}: write it as path=value.")
             files.assign(spec, path, files.parse_yaml(text, f"--set {path}", tuple(files.field_path(path))))
         if self.name:
-            document["metadata"] = {"name": self.name}
+            given = document.get("metadata")
+            document["metadata"] = (given if isinstance(given, dict) else {}) | {"name": self.name}
         return files.validate(document, source)
 
-    def comparing(self, arguments: list[str], **spec: Any) -> "Benchmark":
+    def comparing(self, arguments: list[str], cluster: ClusterFlags | None = None, **spec: Any) -> "Benchmark":
         """The Benchmark of the images, packages or environments named on a command line."""
         from fms_perf.spec import variant
 

@@ -74,7 +74,7 @@ class Guard:
 
     @cached_property
     def _cluster(self) -> Shape:
-        harmless = _anything("queue", "gpuResource", "autoscaled", "hold")
+        harmless = _anything("queue", "gpuResource", "autoscaled", "hold", "configMaps")
         return harmless | {"cacheClaim": self._claim, "hubTokenSecret": self._named("secrets")}
 
     @cached_property

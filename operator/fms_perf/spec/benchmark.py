@@ -1,8 +1,11 @@
 """The Benchmark: one model behind the flags, `run -f` and the custom resource."""
 
+import functools
 from collections import Counter
 from typing import Any, Literal, Self
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from pydantic import ConfigDict, Field, model_validator
 
 from fms_perf.spec.bisect import Bisect
@@ -13,6 +16,11 @@ from fms_perf.spec.variant import DEFAULT_REPOSITORY, Variant, reference
 from fms_perf.spec.workload import Workload
 
 BackendName = Literal["pytorchjob", "trainjob", "job", "local"]
+
+
+@functools.lru_cache(maxsize=4096)
+def _package_name(requirement: str) -> str:
+    return canonicalize_name(Requirement(requirement).name)
 
 
 class Thresholds(Model):
@@ -61,7 +69,7 @@ class ConcurrentModel(Model):
 
 class Spec(Model):
     backend: BackendName | None = None
-    """What runs the trials. By default `pytorchjob` for images and `local` otherwise."""
+    """By default, for images, the first of `pytorchjob`, `trainjob` and `job` that you can run; otherwise `local`."""
     repository: Text = DEFAULT_REPOSITORY
     """Where images that are named by a bare tag are."""
     variants: tuple[Variant, ...] = Field(min_length=1, max_length=4096)
@@ -114,8 +122,14 @@ class Spec(Model):
 
     @property
     def trainer(self) -> str:
-        default = "command" if self.workload.command else "builtin" if self.backend_name == "local" else "fms"
-        return self.workload.trainer or default
+        if self.workload.trainer or self.workload.command:
+            return self.workload.trainer or "command"
+        return "fms" if self.backend_name != "local" or "fms-hf-tuning" in self.named_packages else "builtin"
+
+    @property
+    def named_packages(self) -> list[str]:
+        """The canonical names of the packages that the user compares."""
+        return sorted({_package_name(package) for variant in self.certain_variants for package in variant.packages})
 
     @property
     def is_concurrent(self) -> bool:
@@ -145,6 +159,7 @@ class Metadata(Model):
     model_config = ConfigDict(extra="ignore")
 
     name: str = Field("benchmark", pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", max_length=253)
+    namespace: str | None = Field(None, pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$", max_length=63)
 
 
 class Benchmark(Model):
@@ -160,5 +175,6 @@ class Benchmark(Model):
         decision = self.spec.decision.model_dump(mode="json", include={"threshold", "thresholds"}, exclude_unset=True)
         if decision:
             written["spec"]["decision"] = written["spec"].get("decision", {}) | decision
-        head = {"apiVersion": self.api_version, "kind": self.kind, "metadata": {"name": self.metadata.name}}
+        metadata = self.metadata.model_dump(exclude_none=True)
+        head = {"apiVersion": self.api_version, "kind": self.kind, "metadata": metadata}
         return head | {"spec": written["spec"]}

@@ -17,6 +17,10 @@ class Cluster(Model):
     """A PersistentVolumeClaim into which the model and dataset are fetched once."""
     hub_token_secret: ObjectName | None = None
     """A Secret whose key `token` is a Hugging Face token."""
+    config_maps: dict[ObjectName, dict[str, str]] = {}
+    """The data of ConfigMaps, by name. Volumes in `podTemplate` get these instead of the cluster's."""
+    training_runtime: ObjectName | None = None
+    """An existing runtime for `trainjob`. By default each job gets its own, or else `torch-distributed`."""
     gpu_resource: str = Field("nvidia.com/gpu", pattern=r"^[a-z0-9.-]+/[A-Za-z0-9._-]+$", max_length=317)
     """The resource that `gpus` counts, such as `nvidia.com/mig-3g.40gb`."""
     autoscaled: bool = False

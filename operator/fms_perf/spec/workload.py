@@ -52,6 +52,10 @@ class Workload(Model):
     """Trainer arguments."""
     env: Environment = {}
     """Environment variables of the trainer."""
+    files: dict[Text, str] = {}
+    """Text by path, for files that the command, `args` or the dataset name and the pod lacks."""
+    origin: Text | None = None
+    """The job that this was taken from. A trial then adds no defaults, and keeps away from that job's output."""
     gpus: int = Field(1, ge=0, le=64)
     """GPUs a node, with one training process for each. 0 is one process without a GPU."""
     nodes: int = Field(1, ge=1, le=1024)
