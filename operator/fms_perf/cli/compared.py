@@ -13,7 +13,6 @@ from fms_perf import logs, store, tables
 from fms_perf.errors import UsageError
 from fms_perf.judge.measuring import differences
 from fms_perf.judge.recorded import rows, unpaired
-from fms_perf.judge.rules import thresholds
 from fms_perf.logs import folders
 from fms_perf.report.export import records
 from fms_perf.result.changes import Finding
@@ -53,8 +52,7 @@ def compare(
         if key:
             raise UsageError(f"--key is for tables, but {before} and {after} hold runs.")
         return _compare_runs(old, new, rule, packages)
-    threshold = thresholds.for_speed(rule, single_run=True)
-    table = rows.compare(_as_table(old), _as_table(new), key, threshold)
+    table = rows.compare(_as_table(old), _as_table(new), key, rule)
     return Result(verdict=table.verdict, table=table.model_copy(update={"packages": packages or {}}))
 
 

@@ -9,6 +9,7 @@ from fms_perf.result.cells import CellResult
 from fms_perf.result.changes import Finding
 from fms_perf.result.model import Result, worst
 from fms_perf.result.table import is_lost
+from fms_perf.spec.benchmark import DecisionRule
 from fms_perf.tables import Table, columns
 
 _UNTRIED = ("left-out", "not-run")
@@ -23,7 +24,7 @@ def is_comparable(table: Table) -> bool:
     return any(columns.canonical(name) in table.metrics for name in CellResult(key={}, variant="", status="ran").row())
 
 
-def against(before: Table, result: Result) -> Result:
+def against(before: Table, result: Result, rule: DecisionRule | None = None) -> Result:
     """The result, with its cells compared with a reference and its verdict no better than that comparison's."""
     records = _records(result.cells, every_variant=len(set(before.settings("variant"))) > 1)
     if not records:
@@ -35,7 +36,7 @@ def against(before: Table, result: Result) -> Result:
     names = {name: columns.canonical(name) for record in records for name in record}
     unused = {name for name, column in names.items() if columns.kind(column) and column not in before.labels}
     after = tables.of([{name: record[name] for name in record if name not in unused} for record in records], "this run")
-    diff = rows.compare(_tried(before), after)
+    diff = rows.compare(_tried(before), after, rule=rule)
 
     # A cell that was not asked for, or that the cluster could not run, has not regressed. Nor has it passed.
     absent = sum(row["status"] == "missing" and is_lost(row) for row in diff.rows)

@@ -9,8 +9,10 @@ from typing import get_args
 
 from fms_perf import units
 from fms_perf.errors import UsageError
+from fms_perf.judge.rules import thresholds
 from fms_perf.result.changes import Finding, Verdict
-from fms_perf.result.table import SINGLE_RUN_THRESHOLD, Change, Row, Status, TableDiff, is_lost
+from fms_perf.result.table import Change, Row, Status, TableDiff, is_lost
+from fms_perf.spec.benchmark import DecisionRule
 from fms_perf.tables import Table, columns, keys
 from fms_perf.tables.numbers import Value
 
@@ -57,9 +59,10 @@ def _usable(name: str, figures: list[float]) -> list[float | None]:
 
 
 def compare(
-    before: Table, after: Table, key: Sequence[str] | None = None, threshold: float = SINGLE_RUN_THRESHOLD
+    before: Table, after: Table, key: Sequence[str] | None = None, rule: DecisionRule | None = None
 ) -> TableDiff:
     """Matches rows by `key`, or by one that is inferred."""
+    threshold = thresholds.for_speed(rule or DecisionRule(), single_run=True)
     after = after.spelled_like(before)
     metrics = _shared_metrics(before, after)
     names = keys.chosen(before, after, key) if key else keys.infer(before, after)

@@ -66,8 +66,9 @@ def compare(
     baseline: Sequence[Measurement],
     candidate: Sequence[Measurement],
     rule: DecisionRule | None = None,
+    tests: float = 1,
 ) -> Comparison:
-    """Each side has at least one run. A threshold that the rule does not set itself is 10% for a single run."""
+    """Each side has at least one run. `tests` is the number of comparisons that share one allowance for false alarms."""
     rule = rule or DecisionRule()
     sides = [_as_trials(name, runs) for name, runs in zip(names, (baseline, candidate), strict=True)]
     usable = [_usable(side) for side in sides]
@@ -76,7 +77,7 @@ def compare(
     changes: dict[str, MetricChange] = {}
     if count:
         alike = lengths.alike(usable[0], usable[1])
-        changes, unstable = _changes(names, alike, rule)
+        changes, unstable = _changes(names, alike, rule, tests)
         found += [*unstable, *alike.findings]
         found += [each for name, side in zip(names, usable, strict=True) for each in findings.about(name, side)]
     verdict = _verdict(changes, sides, usable)
@@ -143,7 +144,7 @@ def _left_out(side: list[Trial], usable: list[Trial]) -> list[Finding]:
 
 
 def _changes(
-    names: tuple[str, str], alike: lengths.Alike, rule: DecisionRule
+    names: tuple[str, str], alike: lengths.Alike, rule: DecisionRule, tests: float
 ) -> tuple[dict[str, MetricChange], list[Finding]]:
     before, after = alike.figures
     single = min(len(before), len(after)) == 1
@@ -154,7 +155,7 @@ def _changes(
     for name, threshold in {"step_time": speed, "run_time": speed, **others}.items():
         if all(name in run for run in (*before, *after)):
             old, new = [run[name] for run in before], [run[name] for run in after]
-            claim = _OTHER_CLAIM_LEVEL if name in others else _INTERVAL_LEVEL
+            claim = (_OTHER_CLAIM_LEVEL if name in others else _INTERVAL_LEVEL) / tests
             changes[name] = change(old, new, threshold, claim)
             if name == "startup_time":  # it matters as a share of the whole run
                 rest = statistics.fmean(run["projected_time"] - run[name] for run in before)
