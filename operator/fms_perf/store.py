@@ -75,6 +75,15 @@ class Run:
     def finished(self) -> bool:
         return (self.path / "result.json").exists()
 
+    @property
+    def in_use(self) -> bool:
+        """Whether a process is measuring it."""
+        try:
+            with FileLock(self.path / ".lock", blocking=False):
+                return False
+        except OSError:  # which Timeout is too; a lock that cannot be tried may be held
+            return True
+
     def benchmark(self) -> Benchmark | None:
         return read(self.path / "benchmark.json", Benchmark)
 

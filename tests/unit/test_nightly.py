@@ -10,9 +10,9 @@ from fnmatch import fnmatchcase
 import pytest
 
 from fms_perf import decide, store
-from fms_perf.cli.bisect import with_candidates
 from fms_perf.clients import registry
 from fms_perf.controller.metrics import Collector
+from fms_perf.engine import candidates
 from fms_perf.errors import RunError, UsageError
 from fms_perf.nightly import night, retention
 from fms_perf.result.bisection import Bisection
@@ -190,7 +190,7 @@ def test_a_pattern_takes_the_newest_match_and_never_guesses(world, job):
 def test_a_regression_is_bisected_once_over_the_matching_tags(world, job, webhook):
     for tag, step_time in ("v2", 1.01), ("rocm", 9.0), ("v3", 1.5), ("v4", 1.51):
         world.push(tag, step_time)
-    job = replace(job, list_candidates=with_candidates)
+    job = replace(job, bisect=True)
     job.run("v*")
     job.run("v*")
     _, search = world.measured
@@ -200,13 +200,14 @@ def test_a_regression_is_bisected_once_over_the_matching_tags(world, job, webhoo
 
 
 @pytest.mark.parametrize("failure", [RunError("<!channel> no tags"), KeyboardInterrupt()])
-def test_the_alarm_goes_out_whatever_becomes_of_the_bisection(world, job, webhook, failure):
+def test_the_alarm_goes_out_whatever_becomes_of_the_bisection(world, job, webhook, failure, monkeypatch):
     def fail(_):
         raise failure
 
+    monkeypatch.setattr(candidates, "with_candidates", fail)
     world.push("release", 1.5)
     try:
-        assert replace(job, list_candidates=fail).run("release").exit_code == 1
+        assert replace(job, bisect=True).run("release").exit_code == 1
     except KeyboardInterrupt:
         assert night.last_night(job.folder).bisection is None
     [message] = webhook.messages

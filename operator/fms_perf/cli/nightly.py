@@ -52,7 +52,6 @@ def nightly(
         Delete raw logs this long after their run, such as 90d.
     """
     from fms_perf import store
-    from fms_perf.cli.bisect import with_candidates
     from fms_perf.cli.output import show
     from fms_perf.nightly import retention
     from fms_perf.nightly.night import Nightly
@@ -63,7 +62,7 @@ def nightly(
         results=results,
         measure=partial(_in_turn, cluster, results),
         webhook_url=webhook_url,
-        list_candidates=with_candidates if bisect else None,
+        bisect=bisect,
     )
     if seconds:
         for folder in job.folder, results / job.bisection_name:

@@ -9,8 +9,9 @@ from typing import get_args
 from prometheus_client.core import GaugeMetricFamily
 
 from fms_perf import store, units
-from fms_perf.nightly import baseline, summary
+from fms_perf.nightly import baseline
 from fms_perf.nightly.night import last_night
+from fms_perf.result import order
 from fms_perf.result.changes import Verdict
 from fms_perf.result.model import Result
 
@@ -36,7 +37,7 @@ class Collector:
         )
         for source, stored in [*(("operator", each) for each in self.applied()), *self._nights()]:
             result = _result(stored) if stored.finished else None
-            if result is None or result.exit_code == 3:
+            if result is None or result.could_not_run:
                 continue
             labels = [stored.path.parent.name, source]
             for word in get_args(Verdict):
@@ -45,7 +46,7 @@ class Collector:
             cost.add_metric(labels, result.device_seconds)
             changes = {
                 (comparison.baseline, comparison.candidate, units.cell(comparison.cell), name): metric.change
-                for comparison in summary.worst_first(result)[:_MOST_COMPARISONS]
+                for comparison in order.worst_first(result.comparisons)[:_MOST_COMPARISONS]
                 for name, metric in comparison.metrics.items()
             }
             for which, value in changes.items():

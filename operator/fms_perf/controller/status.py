@@ -10,6 +10,7 @@ from fms_perf.backends.kube.resources import EVENTS, Object
 from fms_perf.controller.fetch import BENCHMARKS
 from fms_perf.nightly import summary
 from fms_perf.report.text import plain
+from fms_perf.result import order
 from fms_perf.result.model import Result
 from fms_perf.spec.status import Headline, Status
 
@@ -58,10 +59,10 @@ class Reporter:
 
     def finished(self, result: Result, trials: int) -> None:
         figures = {"run": result.run, "trials": trials, "device_seconds": f"{result.device_seconds:.1f}"}
-        if result.exit_code == 3:
+        if result.could_not_run:
             self._write("Failed", "CouldNotRun", summary.sentence(result), **figures)
             return
-        comparisons = summary.worst_first(result)[:_HEADLINES]
+        comparisons = order.worst_first(result.comparisons)[:_HEADLINES]
         headlines = [
             Headline(
                 baseline=comparison.baseline,
@@ -77,7 +78,7 @@ class Reporter:
         figures |= {"verdict": result.verdict, "change": step_time and units.percent(step_time.change)}
         self._write(
             "Complete",
-            (result.verdict or "measured").title(),
+            result.status.title(),
             summary.sentence(result),
             comparisons=headlines,
             **figures,

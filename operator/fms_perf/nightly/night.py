@@ -12,10 +12,12 @@ from filelock import FileLock
 
 from fms_perf import store
 from fms_perf.clients import registry
+from fms_perf.engine import candidates
 from fms_perf.errors import FmsPerfError, UsageError
 from fms_perf.nightly import baseline, summary, webhook
 from fms_perf.nightly.baseline import Image
 from fms_perf.report.text import plain
+from fms_perf.result import order
 from fms_perf.result.model import Result
 from fms_perf.spec import matrix
 from fms_perf.spec.benchmark import Benchmark, Metadata
@@ -62,8 +64,8 @@ class Nightly:
     results: Path
     measure: Callable[[Benchmark], Result]
     webhook_url: str | None = None
-    list_candidates: Callable[[Benchmark], Benchmark] | None = None
-    """Makes the bisection between a Benchmark's two variants. Without it, a regression starts none."""
+    bisect: bool = False
+    """Follow a regression with a search for the first bad image."""
 
     @property
     def bisection_name(self) -> str:
@@ -88,9 +90,9 @@ class Nightly:
             night, result = self._verdict(old, new)
             if result.verdict == "regression":
                 try:
-                    if self.list_candidates and night.bisection is None:
-                        found = self._bisect(self.list_candidates, self._benchmark(old, new), result, watched)
-                        night = self._keep(night.model_copy(update={"bisection": found}))
+                    if self.bisect and night.bisection is None:
+                        answer = self._bisect(self._benchmark(old, new), result, watched)
+                        night = self._keep(night.model_copy(update={"bisection": answer}))
                 finally:  # also when the Job's deadline cuts the bisection short
                     self._alarm(night, result)
             return result
@@ -106,7 +108,7 @@ class Nightly:
         result = self.measure(self._benchmark(old, new))
         night = Night(baseline=old.reference, candidate=new, fingerprint=fingerprint, run=result.run)
         # A night that could not run is tried again.
-        return night if result.exit_code == 3 else self._keep(night), result
+        return night if result.could_not_run else self._keep(night), result
 
     def _keep(self, night: Night) -> Night:
         store.write(self.folder / "night.json", night.model_dump_json(indent=2))
@@ -119,22 +121,22 @@ class Nightly:
         )
         return self.template.model_copy(update={"spec": self.template.spec.model_copy(update={"variants": variants})})
 
-    def _bisect(self, listed: Callable[[Benchmark], Benchmark], ends: Benchmark, result: Result, watched: str) -> str:
-        """Searches in the cell that regressed. Whatever comes of that, the regression stands."""
-        keys = [comparison.cell for comparison in result.comparisons if comparison.verdict == "regression"]
-        spec = next((cell.spec for cell in matrix.expand(ends.spec) if cell.key in keys), ends.spec)
+    def _bisect(self, ends: Benchmark, result: Result, watched: str) -> str:
+        """Searches in the cell that regressed most. Whatever comes of that, the regression stands."""
+        worst = order.worst_first(result.comparisons)[:1]
+        spec = matrix.expand(ends.spec)[worst[0].cell_index].spec if worst else ends.spec
         try:
-            search = listed(Benchmark(metadata=Metadata(name=self.bisection_name), spec=spec))
+            search = candidates.with_candidates(Benchmark(metadata=Metadata(name=self.bisection_name), spec=spec))
             if baseline.is_pattern(watched):
                 good, *between, bad = search.spec.variants
                 between = [each for each in between if fnmatchcase(spec.image_of(each) or "", watched)]
                 narrowed = search.spec.model_copy(update={"variants": (good, *between, bad)})
                 search = search.model_copy(update={"spec": narrowed})
-            found = f"Bisection: {summary.detail(self.measure(search))}"
+            answer = f"Bisection: {summary.detail(self.measure(search))}"
         except FmsPerfError as error:
-            found = f"The bisection could not run: {error}"
-        log.info("%s", plain(found))
-        return found
+            answer = f"The bisection could not run: {error}"
+        log.info("%s", plain(answer))
+        return answer
 
     def _alarm(self, night: Night, result: Result) -> None:
         name = self.template.metadata.name

@@ -1,15 +1,11 @@
 """A result in one line, for a status, an event or a chat message."""
 
 from fms_perf import units
+from fms_perf.report import causes
 from fms_perf.report.text import plain
+from fms_perf.result import order
 from fms_perf.result.changes import MetricChange
 from fms_perf.result.model import Comparison, Result
-
-_WORST_FIRST = ("regression", "inconclusive", "improvement", "unchanged")
-
-
-def worst_first(result: Result) -> list[Comparison]:
-    return sorted(result.comparisons, key=lambda comparison: _WORST_FIRST.index(comparison.verdict))
 
 
 def change(metric: MetricChange) -> str:
@@ -17,9 +13,12 @@ def change(metric: MetricChange) -> str:
 
 
 def sentence(result: Result) -> str:
-    if result.exit_code == 3:
+    if result.could_not_run:
         return plain(result.error)
-    return plain(": ".join(filter(None, [result.verdict or "measured", detail(result)])))
+    gaps = dict.fromkeys(gap.rstrip(".") for comparison in result.comparisons for gap in comparison.not_covered)
+    verdict = ": ".join(filter(None, [result.status, detail(result)]))
+    more = [causes.first(result) if result.kind != "bisection" else None, gaps and f"Not covered: {'; '.join(gaps)}."]
+    return plain(" ".join([f"{verdict.rstrip('.')}.", *filter(None, more)]) if any(more) else verdict)
 
 
 def detail(result: Result) -> str | None:
@@ -27,12 +26,14 @@ def detail(result: Result) -> str | None:
         return result.bisection.summary
     if result.ranking and result.ranking.best:
         return f"{result.ranking.best} has the best {result.ranking.target}"
-    for comparison in worst_first(result):
+    for comparison in order.worst_first(result.comparisons):
         if comparison.verdict == result.verdict:
             return _comparison(comparison)
-    for jobs in result.interference:
-        if jobs.slowdown.verdict == result.verdict:
-            return f"step time of {jobs.model} {change(jobs.slowdown)} with {jobs.jobs} jobs at once, against alone"
+    if result.interference:
+        jobs, judged = order.worst_interference(result.interference)
+        if judged.verdict == result.verdict:
+            against = f"the baseline, under {jobs.variant}" if jobs.against_baseline else "alone"
+            return f"step time of {jobs.model} {change(judged)} with {jobs.jobs} jobs at once, against {against}"
     return next((finding.message for finding in result.findings), None)
 
 
@@ -40,9 +41,11 @@ def _comparison(comparison: Comparison) -> str:
     where = f" at {units.cell(comparison.cell)}" if comparison.cell else ""
     sides = zip((comparison.baseline, comparison.candidate), comparison.outcomes, strict=True)
     facts = [f"{name} fails with {outcome}" for name, outcome in sides if outcome != "ok"]
+    speed = order.speed(comparison)
     facts += [
         f"{units.label(name)} {change(metric)}"
         for name, metric in comparison.metrics.items()
-        if name == "step_time" or (name != "run_time" and metric.verdict == "regression")
+        if metric is speed or (name != "run_time" and metric.verdict == "regression")
     ]
-    return ", ".join([f"{comparison.candidate} against {comparison.baseline}{where}", *facts])
+    text = ", ".join([f"{comparison.candidate} against {comparison.baseline}{where}", *facts])
+    return f"{text}; {comparison.reason}" if comparison.reason else text

@@ -16,8 +16,9 @@ def post_once(url: str | None, run: store.Run, text: str) -> None:
     receipt = run.path / "notified"
     if not url or receipt.exists():
         return
-    # Slack reads <...> as a link or a mention.
-    message = {"text": html.escape(text[:_LONGEST], quote=False), "unfurl_links": False}
+    # Slack reads <...> as a link or a mention, and by default * _ ~ as markup.
+    message = {"text": html.escape(text[:_LONGEST], quote=False), "mrkdwn": False}
+    message |= {"unfurl_links": False, "unfurl_media": False}
     try:
         status = requests.post(url.strip(), json=message, timeout=20, allow_redirects=False).status_code
     except requests.RequestException as error:  # its message would quote the address, which is a secret

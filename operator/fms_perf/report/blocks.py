@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from fms_perf.result import severity
+
 
 @dataclass(frozen=True)
 class Heading:
@@ -40,17 +42,11 @@ class Code:
 Block = Heading | Paragraph | Bullets | Table | Code
 
 _NUMBER = re.compile(r"-|[-+]?[\d,.]+(e[-+]\d+)? ?(%|[A-Za-z°]{0,3})( to .*)?")
-_TONES = {
-    "bad": "regression newly-failing missing failed out-of-memory interfering bad",
-    "good": "improvement fixed unchanged independent good",
-    "open": "inconclusive invalid still-failing skipped",
-}
-_TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split()}
 
 
 def tone(word: str | None) -> str:
     """`bad`, `good` or `open` for a verdict or status, else empty. Colour only ever repeats the word."""
-    return _TONE_OF.get(word or "", "")
+    return severity.of(word).tone
 
 
 def numeric_columns(table: Table) -> list[bool]:

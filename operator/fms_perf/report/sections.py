@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from fms_perf.report import cells, comparisons, devices, profiles, ranking, rows
+from fms_perf.report import causes, cells, comparisons, devices, profiles, ranking, rows
 from fms_perf.report.blocks import Block, Code, Heading
 from fms_perf.report.headline import headline
 from fms_perf.result.model import Result
@@ -12,6 +12,7 @@ def summary(result: Result) -> Iterator[Block]:
     """What a reader must see."""
     if verdict := headline(result):
         yield verdict
+    yield from causes.leading(result)
     yield from rows.blocks(result)
     yield from ranking.blocks(result)
     yield from comparisons.metrics(result)
@@ -20,6 +21,7 @@ def summary(result: Result) -> Iterator[Block]:
 
 
 def details(result: Result) -> Iterator[Block]:
+    yield from causes.blocks(result)
     yield from devices.scaling(result)
     yield from cells.blocks(result)
     yield from comparisons.what_differs(result)
@@ -29,7 +31,7 @@ def details(result: Result) -> Iterator[Block]:
 
 def reproduction(result: Result) -> Sequence[Block]:
     """What a reader who was not there needs to run it again."""
-    if not result.command or result.ranking:  # whose set-up block has it
+    if not result.command or result.kind == "sweep":  # whose set-up block has it
         return []
     images = {
         f"# {name} was {image}": None

@@ -3,7 +3,12 @@
 from collections.abc import Iterable
 from typing import Any, Literal
 
+from pydantic import model_validator
+
+from fms_perf.errors import RunError
+from fms_perf.result import severity
 from fms_perf.result.bisection import Bisection
+from fms_perf.result.cause import Cause, Setup
 from fms_perf.result.cells import CellResult
 from fms_perf.result.changes import Finding, MetricChange, Verdict
 from fms_perf.result.full_run import FullRun
@@ -11,6 +16,9 @@ from fms_perf.result.profile import ProfileDiff
 from fms_perf.result.ranking import Ranking
 from fms_perf.result.table import TableDiff
 from fms_perf.trial import Outcome, Record
+
+Kind = Literal["comparison", "concurrency", "measurement", "sweep", "bisection", "tables"]
+"""What was asked. A `measurement` has one variant, and `tables` are two that were measured elsewhere."""
 
 
 class GpuFigure(Record):
@@ -56,6 +64,11 @@ class Comparison(Record):
     findings: list[Finding] = []
     gpu: list[GpuFigure] = []
     profile: ProfileDiff | None = None
+    causes: list[Cause] = []
+    """Why it is worse, the likeliest first."""
+    causes_sought: bool = False
+    """A profile or an experiment looked for them, so that none means that there is no single cause."""
+    setup: Setup | None = None
 
 
 class Interference(Record):
@@ -85,6 +98,7 @@ class Scaling(Record):
 
 class Result(Record):
     format: Literal[1] = 1
+    kind: Kind = "comparison"
     name: str = ""
     run: str = ""
     """The id of the stored run."""
@@ -106,6 +120,12 @@ class Result(Record):
     bisection: Bisection | None = None
     table: TableDiff | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_kind(cls, fields: Any) -> Any:
+        """Results that were stored without a kind get it here, once."""
+        return {"kind": _evident_kind(fields)} | fields if isinstance(fields, dict) else fields
+
     @classmethod
     def of(cls, comparisons: list[Comparison]) -> "Result":
         """The verdict of these comparisons. One that failed through no fault of its candidate is an error."""
@@ -115,20 +135,39 @@ class Result(Record):
         return cls(verdict=worst(c.verdict for c in comparisons), comparisons=comparisons, error=error)
 
     @property
+    def could_not_run(self) -> bool:
+        """A regression that was shown stands, whatever else went wrong."""
+        return bool(self.error) and self.verdict != "regression"
+
+    @property
+    def status(self) -> Verdict | Literal["failed", "measured"]:
+        """How it ended, in one word."""
+        return "failed" if self.could_not_run else self.verdict or "measured"
+
+    @property
     def exit_code(self) -> int:
-        if self.verdict == "regression" or self.error:
-            return 1 if self.verdict == "regression" else 3
-        return 4 if self.verdict == "inconclusive" else 0
+        return {"regression": 1, "failed": RunError.exit_code, "inconclusive": 4}.get(self.status, 0)
 
     def document(self) -> dict[str, Any]:
         """What `-o json` prints: a bisection's and a table's keys stand at the top level."""
         document = self.model_dump(mode="json", exclude={"table": {"rows"}})
-        lifted = (document.pop("bisection") or {}) | (document.pop("table") or {})
-        return lifted | ({"rows": self.table.rows} if self.table else {}) | document
+        bisection, table = document.pop("bisection") or {}, document.pop("table") or {}
+        document["findings"] += table.get("findings", [])
+        return bisection | table | ({"rows": self.table.rows} if self.table else {}) | document
+
+
+def _evident_kind(fields: dict[str, Any]) -> Kind:
+    signs: dict[str, Kind] = {
+        "bisection": "bisection",
+        "ranking": "sweep",
+        "interference": "concurrency",
+        "comparisons": "comparison",
+        "cells": "measurement",
+        "table": "tables",
+    }
+    return next((kind for field, kind in signs.items() if fields.get(field)), "comparison")
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
     """The verdict of a whole, from those of its parts. Nothing measured is inconclusive."""
-    found = set(verdicts)
-    order: tuple[Verdict, ...] = ("regression", "inconclusive", "improvement", "unchanged")
-    return next((verdict for verdict in order if verdict in found), "inconclusive")
+    return min(verdicts, key=severity.rank, default="inconclusive")
