@@ -57,7 +57,7 @@ def search_paths(scratch: Path) -> dict[str, list[str]]:
 
 def loaded() -> dict[str, Path]:
     """The files of interest that this process has mapped, by a name such as `libnccl`."""
-    return {name: file for name, file in reversed(_mapped())}
+    return dict(reversed(_mapped()))
 
 
 def versions() -> dict[str, str]:
