@@ -1,4 +1,4 @@
-"""Loaded by every Python that a trial starts. It imports nothing heavy, and waits for transformers to be imported."""
+"""Loaded by every Python that a trial starts. It imports nothing heavy, and patches libraries as they are imported."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ PATCHES = {
     "transformers.trainer": [("fmsperf_probe_trainer", "attach")],
     "transformers.hf_argparser": [("fmsperf_arguments", "watch_parser")],
     "transformers.modeling_utils": [("fmsperf_model", "patch_loading")],
+    "torch": [("fmsperf_probe_loop", "attach")],
+    "deepspeed.runtime.engine": [("fmsperf_probe_loop", "attach_deepspeed")],
 }
 
 
@@ -63,5 +65,14 @@ def _run_shadowed() -> None:
 
 
 if "FMS_PERF_CHANNEL" in os.environ:
+    if "FMS_PERF_ORIGIN" in os.environ:  # A real job, whose trackers, uploads and checkpoints are not the trial's.
+        import fmsperf_isolation
+
+        for name, patch in fmsperf_isolation.PATCHES.items():
+            PATCHES.setdefault(name, []).insert(0, patch)
+    if "FMS_PERF_COMPARED" in os.environ:
+        import atexit
+
+        atexit.register(lambda: __import__("fmsperf_ran").report_imports())
     sys.meta_path.insert(0, Finder())
 _run_shadowed()

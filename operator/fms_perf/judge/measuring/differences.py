@@ -54,8 +54,10 @@ def packages(before: Mapping[str, str], after: Mapping[str, str]) -> Versions:
 
 
 def environment(before: Environment, after: Environment) -> Versions:
-    """Python, CUDA, NCCL, the driver and the hardware, where both runs reported them."""
+    """Python, CUDA, the loaded libraries, the driver and the hardware, where both runs reported them."""
     old, new = (side.model_dump(exclude={"node"}, exclude_none=True) for side in (before, after))
+    for side in old, new:
+        side |= side.pop("libraries", {})
     return {key: (str(old[key]), str(new[key])) for key in old if key in new and old[key] != new[key]}
 
 
