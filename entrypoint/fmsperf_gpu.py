@@ -22,6 +22,8 @@ QUANTITIES: dict[str, tuple[str, tuple[int, ...], Any, int, float]] = {
     "clock": ("nvmlDeviceGetClockInfo", (1,), c_uint * 1, 0, 1e6),
     "throttle": ("nvmlDeviceGetCurrentClocksThrottleReasons", (), c_ulonglong * 1, 0, 1),
 }
+# MIG instances share their GPU's heat and clock, and NVML tells those only of the GPU. Its power is not theirs alone.
+OF_THE_WHOLE_GPU = ("temperature", "clock", "throttle")
 
 
 class Nvml:
@@ -55,15 +57,21 @@ class Nvml:
 class Gpu:
     def __init__(self, nvml: Nvml, index: int, handle: c_void_p, parent: Gpu | None = None) -> None:
         self.nvml, self.handle = nvml, handle
+        self.whole: Gpu = parent or self
         self.uuid = nvml.text("nvmlDeviceGetUUID", handle) or str(index)
         self.selector = self.uuid if parent else str(index)
         """Its name in CUDA_VISIBLE_DEVICES."""
         self.label = f"{parent.uuid}/{nvml.number('nvmlDeviceGetGpuInstanceId', handle)}" if parent else self.uuid
 
+    def is_named(self, name: str) -> bool:
+        """By its index, or the start of its UUID."""
+        return name == self.selector or (not name.isdigit() and self.uuid.startswith(name))
+
     def read(self) -> dict[str, float]:
         values = {}
         for quantity, (function, selectors, shape, field, factor) in QUANTITIES.items():
-            value = self.nvml.number(function, self.handle, *selectors, shape=shape, field=field)
+            handle = self.whole.handle if quantity in OF_THE_WHOLE_GPU else self.handle
+            value = self.nvml.number(function, handle, *selectors, shape=shape, field=field)
             if value is not None:
                 values[quantity] = round(value * factor, 3)
         return values
@@ -85,7 +93,9 @@ def claim(count: int) -> list[Gpu]:
     gpus = _discover(Nvml())
     if chosen is not None:
         names = [name.strip() for name in chosen.split(",") if name.strip()]
-        gpus = [gpu for name in names for gpu in gpus if name == gpu.selector or _abbreviates(name, gpu.uuid)]
+        # The name of a GPU that is split stands for its first instance.
+        named = ([gpu for gpu in gpus if gpu.is_named(name) or gpu.whole.is_named(name)] for name in names)
+        gpus = [matches[0] for matches in named if matches]
     if 0 < len(gpus) < count:
         raise Failure(f"The trial needs {count} GPUs on this node, and sees {len(gpus)}. Lower `gpus`.")
     if gpus:
@@ -100,27 +110,26 @@ def present() -> bool:
     return os.environ.get("CUDA_VISIBLE_DEVICES") != "" and any(map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd")))
 
 
-def _abbreviates(name: str, uuid: str) -> bool:
-    return not name.isdigit() and uuid.startswith(name)
-
-
 def _discover(nvml: Nvml) -> list[Gpu]:
     gpus = []
     for index, handle in enumerate(nvml.handles("nvmlDeviceGetCount_v2", "nvmlDeviceGetHandleByIndex_v2")):
         whole = Gpu(nvml, index, handle)
         slices = nvml.handles("nvmlDeviceGetMaxMigDeviceCount", "nvmlDeviceGetMigDeviceHandleByIndex", handle)
-        gpus += [Gpu(nvml, index, part, whole) for part in slices] or [whole]
+        # In MIG mode a GPU runs nothing itself, even if it has no instance that we may use.
+        mode = c_uint()
+        nvml.number("nvmlDeviceGetMigMode", handle, byref(mode))  # Its last answer is the mode after the next reset.
+        gpus += [Gpu(nvml, index, part, whole) for part in slices] if mode.value else [whole]
     return gpus
 
 
 class Sampler:
     def __init__(self, gpus: list[Gpu]) -> None:
-        self._gpus = gpus
+        self.gpus = gpus
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
 
     def start(self) -> None:
-        if self._gpus:
+        if self.gpus:
             self._thread.start()
 
     def stop(self) -> None:
@@ -129,7 +138,7 @@ class Sampler:
             self._thread.join(INTERVAL_SECONDS)
 
     def sample(self) -> None:
-        for gpu in self._gpus:
+        for gpu in self.gpus:
             emit("gpu", gpu=gpu.label, time=time.time(), values=gpu.read())
 
     def _run(self) -> None:

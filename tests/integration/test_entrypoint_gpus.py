@@ -9,17 +9,19 @@ import pytest
 
 from tests.entry import Node, script
 
-# Three GPUs. The last is split into MIG instances, which answer for their memory only. None counts energy.
+# Four GPUs, of which none counts energy. The third is split into MIG instances, which answer for their memory only.
+# The last is in MIG mode, and has no instance.
 NVML = r"""
 #include <stdio.h>
 typedef unsigned long long big;
-#define WHOLE if (gpu > 3) return 3;
+#define WHOLE if (gpu > 3 && gpu < 9) return 3;
 int nvmlInit_v2(void) { return 0; }
 int nvmlSystemGetDriverVersion(char *text, unsigned size) { snprintf(text, size, "570.1"); return 0; }
-int nvmlDeviceGetCount_v2(unsigned *count) { *count = 3; return 0; }
-int nvmlDeviceGetHandleByIndex_v2(unsigned index, long *gpu) { *gpu = index + 1; return 0; }
+int nvmlDeviceGetCount_v2(unsigned *count) { *count = 4; return 0; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, long *gpu) { *gpu = index < 3 ? index + 1 : 9; return 0; }
+int nvmlDeviceGetMigMode(long gpu, unsigned *now, unsigned *pending) { *now = gpu > 2; *pending = 1; return 0; }
 int nvmlDeviceGetMaxMigDeviceCount(long gpu, unsigned *count) { *count = 7; return 0; }
-int nvmlDeviceGetMigDeviceHandleByIndex(long gpu, unsigned at, long *mig) { *mig = 4 + at; return gpu < 3 || at > 1; }
+int nvmlDeviceGetMigDeviceHandleByIndex(long gpu, unsigned at, long *mig) { *mig = 4 + at; return gpu != 3 || at > 1; }
 int nvmlDeviceGetGpuInstanceId(long gpu, unsigned *id) { *id = gpu + 5; return 0; }
 int nvmlDeviceGetName(long gpu, char *text, unsigned size) { snprintf(text, size, "Model X"); return 0; }
 int nvmlDeviceGetUUID(long gpu, char *text, unsigned size) {
@@ -59,9 +61,11 @@ def test_only_the_trials_gpus_are_sampled_in_base_units(tmp_path, machine):
     assert (described.driver, described.gpu, described.gpu_memory) == ("570.1", "Model X", 80 << 30)
 
 
-def test_what_a_mig_instance_cannot_say_is_missing(tmp_path, machine):
-    measured = Node(tmp_path, env=machine | {"CUDA_VISIBLE_DEVICES": "MIG-4"}).ok()
-    assert [(series.gpu, series.quantity) for series in measured.gpu] == [("GPU-2/10", "memory")]
+@pytest.mark.parametrize(("visible", "instance"), [("MIG-4", "GPU-2/10"), ("2", "GPU-2/9")])
+def test_a_mig_instance_has_its_own_memory_and_its_gpus_heat(tmp_path, machine, visible, instance):
+    measured = Node(tmp_path, env=machine | {"CUDA_VISIBLE_DEVICES": visible}).ok()
+    expected = {(instance, quantity) for quantity in ("memory", "temperature", "clock", "throttle")}
+    assert {(series.gpu, series.quantity) for series in measured.gpu} == expected
 
 
 @pytest.mark.parametrize(("gpus", "visible"), [(0, ""), (1, "0"), (2, "0,1")])
@@ -72,8 +76,8 @@ def test_a_trainer_sees_no_more_gpus_than_it_asked_for(tmp_path, machine, gpus, 
 
 
 def test_too_few_gpus_are_refused(tmp_path, machine):
-    measured = Node(tmp_path, {"gpus": 8}, env=machine).wait()
-    assert (measured.outcome, "needs 8 GPUs" in measured.evidence) == ("invalid-config", True)
+    measured = Node(tmp_path, {"gpus": 5}, env=machine).wait()
+    assert (measured.outcome, "needs 5 GPUs on this node, and sees 4" in measured.evidence) == ("invalid-config", True)
 
 
 def launched(folder, workload, env, **settings):
