@@ -29,8 +29,8 @@ def scraped(name, values, **labels):
 
 def read(*series, trial=TRIAL):
     with serve(lambda request: result(*series)) as server:
-        found = gpu_metrics.series(Prometheus(server.url), trial)
-    return {(one.gpu, one.quantity): dict(zip(one.times, one.values, strict=True)) for one in found}
+        series_read = gpu_metrics.series(Prometheus(server.url), trial)
+    return {(one.gpu, one.quantity): dict(zip(one.times, one.values, strict=True)) for one in series_read}
 
 
 @pytest.fixture(autouse=True)
@@ -45,8 +45,10 @@ def tls(tmp_path_factory):
 
 
 def test_repeats_and_a_reading_from_before_the_steps_are_not_samples():
-    found = read(scraped("DEV_GPU_UTIL", [0, 100, 100, 100, 100]), scraped("DEV_POWER_USAGE", [60, 300, 300, 310, 310]))
-    assert found == {("GPU-1", "utilisation"): {1015: 1, 1045: 1}, ("GPU-1", "power"): {1015: 300, 1045: 310}}
+    series_read = read(
+        scraped("DEV_GPU_UTIL", [0, 100, 100, 100, 100]), scraped("DEV_POWER_USAGE", [60, 300, 300, 310, 310])
+    )
+    assert series_read == {("GPU-1", "utilisation"): {1015: 1, 1045: 1}, ("GPU-1", "power"): {1015: 300, 1045: 310}}
 
 
 def test_a_steady_gpu_gives_a_sample_for_each_collection():
@@ -55,14 +57,14 @@ def test_a_steady_gpu_gives_a_sample_for_each_collection():
 
 def test_blanks_are_left_out_and_never_become_zero():
     blanks = [1, 2147483634, 140737488355328, 9.223372036854776e18, "NaN", "+Inf"]
-    found = read(scraped("DEV_GPU_TEMP", blanks), scraped("DEV_TOTAL_ENERGY_CONSUMPTION", range(0, 6000, 1000)))
-    assert found == {("GPU-1", "energy"): {1015: 1, 1030: 2, 1045: 3, 1060: 4, 1075: 5}}
+    series_read = read(scraped("DEV_GPU_TEMP", blanks), scraped("DEV_TOTAL_ENERGY_CONSUMPTION", range(0, 6000, 1000)))
+    assert series_read == {("GPU-1", "energy"): {1015: 1, 1030: 2, 1045: 3, 1060: 4, 1075: 5}}
 
 
 def test_a_mig_instance_has_its_own_name_and_utilisation():
     metrics = {"DEV_GPU_UTIL": [0, 0], "PROF_GR_ENGINE_ACTIVE": [0, 0.75], "DEV_FB_USED": [1, 2]}
-    found = read(*(scraped(name, values, GPU_I_ID="3") for name, values in metrics.items()))
-    assert found == {("GPU-1/3", "utilisation"): {1015: 0.75}, ("GPU-1/3", "memory"): {1015: 2 * 2**20}}
+    series_read = read(*(scraped(name, values, GPU_I_ID="3") for name, values in metrics.items()))
+    assert series_read == {("GPU-1/3", "utilisation"): {1015: 0.75}, ("GPU-1/3", "memory"): {1015: 2 * 2**20}}
 
 
 def test_an_xid_error_continues_the_series_although_its_labels_differ():
@@ -156,6 +158,26 @@ def test_in_a_pod_the_service_is_used_only_for_the_pods_own_cluster(tls, tmp_pat
     assert tokens(thanos) == {"Bearer cluster-token"}
 
 
+def test_an_account_with_only_its_namespace_reads_the_tenancy_port(tls, tmp_path, monkeypatch):
+    (tmp_path / "ca.crt").write_text(tls.read_text())
+    (tmp_path / "service-ca.crt").write_text(tls.read_text())
+    monkeypatch.setattr(client, "SERVICE_ACCOUNT", tmp_path)
+
+    def tenancy(request):
+        """`view` allows only GET. Series are the job's own only where the exporter's labels are honoured."""
+        if (request.method, request.query.get("namespace")) != ("GET", "default"):
+            return 403, b""
+        return result() if "exported_namespace" in request.query["query"] else result(scraped("DEV_GPU_TEMP", [1, 2]))
+
+    with serve(lambda _: (403, b""), tls) as whole, serve(tenancy, tls) as own, serve(OpenShift(None), tls) as api:
+        monkeypatch.setattr(monitoring, "_SERVICE", whole.url)
+        monkeypatch.setattr(monitoring, "_TENANCY", own.url)
+        monkeypatch.setenv(CA, str(tls))
+        cluster = connect(api, tmp_path, ca=tmp_path / "ca.crt")
+        for url in None, f"{own.url}?namespace=default":
+            assert [series.values for series in monitoring.source(cluster, url)(TRIAL)] == [[2]]
+
+
 def test_a_redirect_is_not_followed(tls, tmp_path):
     with (
         serve(lambda request: result(), tls) as other,
@@ -189,6 +211,7 @@ def test_a_password_in_the_address_stays_out_of_messages():
     [
         ("prometheus:9090", {}, "must be an address"),
         ("https://prometheus.invalid:port", {}, "must be an address"),
+        ("https://prometheus.invalid?token=1", {}, "must be an address"),
         ("http://prometheus.invalid", {monitoring.TOKEN: "t"}, "unencrypted"),
         ("https://prometheus.invalid", {monitoring.TOKEN: "a\nb"}, "on one line"),
         ("https://prometheus.invalid", {CA: __file__}, "no PEM certificate"),

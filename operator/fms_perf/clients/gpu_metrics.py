@@ -34,6 +34,7 @@ _METRICS: dict[str, tuple[Quantity, float]] = {
     "DCGM_FI_DEV_XID_ERRORS": ("xid", 1),
 }
 _NAMES = f'__name__=~"{"|".join(_METRICS)}"'
+_OF_A_TENANT = "They belong to the exporter's namespace unless its ServiceMonitor has `honorLabels: true`."
 _BLANKS = {first + offset for first in (2147483632, 140737488355328) for offset in range(4)}
 
 
@@ -50,14 +51,15 @@ def series(prometheus: Prometheus, trial: Trial) -> list[GpuSeries]:
         f'namespace={namespace},pod=~{pods},exported_pod=""',
     ):
         # A range selector gives the stored samples with their times. A range query would make up one for each step.
-        if found := prometheus.query(f"{{{_NAMES},{owner}}}[{math.ceil(end - begin)}s]", at=end):
+        if entries := prometheus.query(f"{{{_NAMES},{owner}}}[{math.ceil(end - begin)}s]", at=end):
             try:
-                gpus = _by_gpu(found, begin, end)
+                gpus = _by_gpu(entries, begin, end)
             except (KeyError, TypeError, ValueError):
                 raise prometheus.failure("does not answer like Prometheus") from None
             return [one for gpu, scrapes in sorted(gpus.items()) for one in _series(gpu, scrapes)]
     if end - begin > 4 * COLLECTION:
-        raise RunError(f"{prometheus.name} has no DCGM series labelled with the pod {place.pods[0]}.")
+        advice = f" {_OF_A_TENANT}" * bool(prometheus.namespace)
+        raise RunError(f"{prometheus.name} has no DCGM series labelled with the pod {place.pods[0]}.{advice}")
     return []
 
 
@@ -66,9 +68,9 @@ def exported_gpus(prometheus: Prometheus) -> int:
     return len(prometheus.query(f"count by (UUID) ({{{_NAMES}}})"))
 
 
-def _by_gpu(found: list[dict[str, Any]], begin: float, end: float) -> dict[str, Scrapes]:
+def _by_gpu(entries: list[dict[str, Any]], begin: float, end: float) -> dict[str, Scrapes]:
     gpus: dict[str, Scrapes] = defaultdict(lambda: defaultdict(dict))
-    for entry in found:
+    for entry in entries:
         labels = entry["metric"]
         gpu = labels.get("UUID") or f"{labels.get('Hostname') or labels['hostname']}:{labels['gpu']}"
         if instance := labels.get("GPU_I_ID"):

@@ -16,6 +16,10 @@ from fms_perf.errors import RunError
 CA = "FMS_PERF_PROMETHEUS_CA"
 
 
+class Refused(RunError):
+    """The server does not let us in."""
+
+
 @dataclass(frozen=True)
 class Prometheus:
     url: str
@@ -27,10 +31,12 @@ class Prometheus:
     if_refused: str = ""
     """What to do about missing access."""
     timeout: float = 10.0
+    namespace: str | None = None
+    """For OpenShift's tenancy port, which checks access to this namespace and shows only series with its label."""
 
     @property
     def name(self) -> str:
-        return f"Prometheus at {self.url}"
+        return f"Prometheus at {self.url}" + f" (namespace {self.namespace})" * bool(self.namespace)
 
     def query(self, promql: str, at: float | None = None) -> list[dict[str, Any]]:
         # requests can limit each silence but not their sum, so the deadline is kept from another thread.
@@ -58,6 +64,7 @@ class Prometheus:
         from prometheus_api_client import PrometheusConnect
 
         parameters = {"partial_response": "false", "time": None if at is None else f"{at:.3f}"}
+        parameters["namespace"] = self.namespace
         with requests.Session() as session:
             session.hooks["response"].append(self._require_whole)
             auth = web.Authorization(self.authorization())
@@ -71,7 +78,9 @@ class Prometheus:
     def _require_whole(self, answer: requests.Response, **_: object) -> None:
         """The client would follow a redirect, and drop the warnings that mark a partial answer."""
         if answer.status_code in (401, 403):
-            raise self.failure(f"refuses access (HTTP {answer.status_code}). {self.if_refused}".rstrip(". "))
+            raise Refused(
+                f"{self.name} refuses access (HTTP {answer.status_code}). {self.if_refused}".rstrip(". ") + "."
+            )
         if answer.is_redirect:
             raise self.failure("answers with a redirect, which is not followed. Give the address of its API")
         if answer.status_code != 200:

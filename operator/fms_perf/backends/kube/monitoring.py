@@ -1,23 +1,25 @@
 """Finds the Prometheus that has DCGM's metrics. The cluster's token goes only to that cluster's own Thanos querier."""
 
+import dataclasses
 import functools
 import os
 import re
 from collections.abc import Callable
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from fms_perf.backends.kube import client
 from fms_perf.backends.kube.client import ApiError, Cluster
 from fms_perf.backends.kube.resources import CONFIG_MAPS, Object
 from fms_perf.clients import gpu_metrics, web
-from fms_perf.clients.prometheus import CA, Prometheus
+from fms_perf.clients.prometheus import CA, Prometheus, Refused
 from fms_perf.errors import RunError, UsageError
 from fms_perf.trial import GpuSeries, Trial
 
 TOKEN = "FMS_PERF_PROMETHEUS_TOKEN"
-# Not port 9092: it shows one namespace's series, and DCGM's belong to the exporter's.
 _SERVICE = "https://thanos-querier.openshift-monitoring.svc:9091"
+# For those who may only view a namespace. It has no route.
+_TENANCY = "https://thanos-querier.openshift-monitoring.svc:9092"
 _ROUTE = "/apis/route.openshift.io/v1/namespaces/openshift-monitoring/routes/thanos-querier"
 _INGRESS_CA = "/api/v1/namespaces/openshift-config-managed/configmaps/default-ingress-cert"
 _BY_HAND = f"Pass --prometheus-url, with a token in {TOKEN}"
@@ -42,7 +44,9 @@ def finder(cluster: Cluster, url: str | None) -> Callable[[], Prometheus] | None
 def _at(url: str) -> Prometheus:
     try:
         parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not parts.query
+        query = dict(parse_qsl(parts.query, strict_parsing=True))
+        namespace = query.pop("namespace", None)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not query
     except ValueError:
         valid = False
     if not valid:  # it is not quoted, since it may hold a password
@@ -58,19 +62,19 @@ def _at(url: str) -> Prometheus:
     if header and parts.scheme == "http" and not web.is_loopback(address):
         raise UsageError(f"Credentials would reach {address} unencrypted. Use https, or leave them out.")
     advice = f"The cluster's token is not sent to an address that you give: put one for it in {TOKEN}"
-    return Prometheus(address, lambda: header, _own_authority(), advice)
+    return Prometheus(address, lambda: header, _own_authority(), advice, namespace=namespace)
 
 
 def _own_authority() -> list[str]:
     if not (path := os.environ.get(CA)):
         return []
     try:
-        found = _certificates(Path(path).read_bytes())
+        certificates = _certificates(Path(path).read_bytes())
     except OSError as error:
         raise UsageError(f"Cannot read {path}, which {CA} names: {error.strerror}.") from None
-    if not found:
+    if not certificates:
         raise UsageError(f"{path}, which {CA} names, holds no PEM certificate.")
-    return found
+    return certificates
 
 
 def _certificates(bundle: bytes) -> list[str]:
@@ -98,7 +102,13 @@ def _thanos(cluster: Cluster) -> Prometheus:
         for path in _INGRESS_CA, cluster.path(CONFIG_MAPS, "kube-root-ca.crt"):
             authorities += _certificates("\n".join(_readable(cluster, path).get("data", {}).values()).encode())
     advice = "An administrator can allow it: `oc adm policy add-cluster-role-to-user cluster-monitoring-view USER`"
-    return Prometheus(url, cluster.authorization, authorities, advice)
+    querier = Prometheus(url, cluster.authorization, authorities, advice)
+    if url == _SERVICE:
+        try:
+            querier.query("vector(1)")
+        except Refused:
+            return dataclasses.replace(querier, url=_TENANCY, namespace=cluster.namespace)
+    return querier
 
 
 def _readable(cluster: Cluster, path: str) -> Object:
