@@ -1,5 +1,6 @@
 """A result as JUnit XML: a regression is a failure, what could not run an error, and inconclusive is skipped."""
 
+import time
 from collections import Counter
 from collections.abc import Iterator
 from xml.etree import ElementTree
@@ -8,44 +9,46 @@ from fms_perf import units
 from fms_perf.report import comparisons
 from fms_perf.report.headline import headline
 from fms_perf.report.text import plain
+from fms_perf.result import severity
 from fms_perf.result.model import Result
 from fms_perf.result.table import is_lost
-
-_ELEMENTS = {
-    "failure": ("regression", "newly-failing", "missing"),
-    "error": ("error",),
-    "skipped": ("inconclusive", "left-out", "invalid", "not-run", "still-failing", "out-of-memory", "failed"),
-}
 
 
 def draw(result: Result, summary: str) -> str:
     """`summary` is the whole report as text."""
-    suite = ElementTree.Element("testsuite", name=result.name or "fms-perf", time=f"{result.device_seconds:.3f}")
+    suite = ElementTree.Element("testsuite", name=plain(result.name or "fms-perf"))
+    if result.finished:
+        suite.set("timestamp", time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(result.finished)))
     counts: Counter[str] = Counter()
+    namesakes: Counter[tuple[str, str]] = Counter()
     for group, name, status, message in _cases(result):
-        case = ElementTree.SubElement(suite, "testcase", classname=plain(group), name=plain(name))
-        for element in (element for element, statuses in _ELEMENTS.items() if status in statuses):
-            ElementTree.SubElement(case, element, type=status, message=plain(message))
+        # GitLab keeps one case of each name, which could be the one that passed.
+        namesakes[group, name] += 1
+        unique = f"{name} ({namesakes[group, name]})" if namesakes[group, name] > 1 else name
+        case = ElementTree.SubElement(suite, "testcase", classname=plain(group), name=plain(unique), time="0")
+        if element := severity.of(status).junit:
+            ElementTree.SubElement(case, element, type=status, message=plain(message)).text = plain(message)
             counts[element] += 1
     totals = {
-        "tests": len(suite),
-        "failures": counts["failure"],
-        "errors": counts["error"],
-        "skipped": counts["skipped"],
+        "tests": str(len(suite)),
+        "failures": str(counts["failure"]),
+        "errors": str(counts["error"]),
+        "time": f"{result.device_seconds:.3f}",
     }
-    suite.attrib |= {name: str(total) for name, total in totals.items()}
+    suite.attrib |= totals | {"skipped": str(counts["skipped"])}
     ElementTree.SubElement(suite, "system-out").text = summary
-    root = ElementTree.Element("testsuites")
+    root = ElementTree.Element("testsuites", totals)
     root.append(suite)
     ElementTree.indent(root)
-    return ElementTree.tostring(root, encoding="unicode", xml_declaration=True) + "\n"
+    # In ASCII, the declaration holds whatever the encoding of standard output is.
+    return ElementTree.tostring(root, encoding="us-ascii", xml_declaration=True).decode() + "\n"
 
 
 def _cases(result: Result) -> Iterator[tuple[str, str, str, str]]:
     """Group, name, status and message. The first is the verdict, so that the file agrees with the exit code."""
     verdict = headline(result)
     said = result.bisection.summary if result.bisection else verdict.text if verdict else result.verdict or ""
-    yield "fms-perf", "verdict", "error" if result.exit_code == 3 else result.verdict or "", said
+    yield "fms-perf", "verdict", "error" if result.could_not_run else result.verdict or "", said
     for comparison in result.comparisons:
         for name, metric in comparison.metrics.items():
             change = f"{units.percent(metric.change)} ({units.interval(metric.interval)})"
