@@ -3,12 +3,15 @@
 import json
 import sys
 from collections import defaultdict
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 
 from fms_perf.cli import options
 from fms_perf.errors import UsageError
+
+if TYPE_CHECKING:
+    from fms_perf.result.model import Result
 
 
 def history(
@@ -35,10 +38,7 @@ def history(
     output
         The format on standard output.
     """
-    from fms_perf import report, store, units
-    from fms_perf.report import export, html
-    from fms_perf.report.blocks import Block, Heading
-    from fms_perf.report.history import table
+    from fms_perf import store, units
 
     folders = defaultdict(list)
     for run in store.find(results, name):
@@ -57,17 +57,31 @@ def history(
         folder.name: [result for run in [r for r in runs if r.finished][-max(0, last) :] if (result := run.result())]
         for folder, runs in sorted(folders.items())
     }
-    finished = {benchmark: found for benchmark, found in finished.items() if found}
+    finished = {benchmark: own for benchmark, own in finished.items() if own}
     if not finished:
         print("No run has finished yet.", file=sys.stderr)
+    sys.stdout.write(_drawn(finished, output))
+
+
+def _drawn(finished: "dict[str, list[Result]]", output: str) -> str:
+    from fms_perf import report
+    from fms_perf.report import export, trend
+    from fms_perf.report.blocks import Block, Heading
+    from fms_perf.report.history import table
+
+    if output == "html":
+        from fms_perf.report import html, trend_charts
+
+        return html.page("History", "", [item for entry in finished.items() for item in trend_charts.section(*entry)])
+    if output in ("table", "markdown"):
+        blocks: list[Block] = [block for name, own in finished.items() for block in (Heading(name), table(own))]
+        return report.draw(blocks, output)
+    runs = (
+        (result, trend.records(name, result, steps))
+        for name, own in finished.items()
+        for result, steps in zip(own, trend.steps(own), strict=True)
+    )
     if output == "json":
-        print(json.dumps([result.document() for found in finished.values() for result in found]))
-    elif output == "csv":
-        tables = {benchmark: table(found) for benchmark, found in finished.items()}
-        rows = [(benchmark, *row) for benchmark, own in tables.items() for row in own.rows]
-        sys.stdout.write(export.write(("Benchmark", *table([]).header), rows))
-    elif output == "html":
-        print(html.page("History", "", [item for key, found in finished.items() for item in html.trend(key, found)]))
-    else:
-        blocks: list[Block] = [block for key, found in finished.items() for block in (Heading(key), table(found))]
-        sys.stdout.write(report.draw(blocks, output))
+        return json.dumps([result.document() | {"trend": records} for result, records in runs]) + "\n"
+    flat = (record | {"packages": trend.listed(record["packages"])} for _, records in runs for record in records)
+    return export.write(trend.COLUMNS, (list(record.values()) for record in flat))

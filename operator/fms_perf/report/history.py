@@ -14,23 +14,26 @@ def when(result: Result) -> str:
 
 
 def table(results: Sequence[Result]) -> Table:
-    """A row for each run, which shows its worst comparison."""
+    """A row for each run, which shows its worst comparison by the metric that gave its verdict."""
     rows = []
     for result in results:
-        verdict = "failed" if result.exit_code == 3 else result.verdict or "measured"
-        row = [units.MISSING] * 6
+        row = [units.MISSING] * 7
         if result.comparisons:
             worst = order.worst_first(result.comparisons)[0]
-            speed = order.speed(worst)
+            shown = order.leading(worst) if worst.verdict != "unchanged" else None
+            shown = shown or next((entry for entry in worst.metrics.items() if entry[1] is order.speed(worst)), None)
+            name, metric = shown or (units.MISSING, None)
             row = [
                 *(_named(*side) for side in zip((worst.baseline, worst.candidate), worst.images, strict=True)),
-                units.duration(speed.candidate if speed else None),
-                units.percent(speed.change if speed else None),
-                units.interval(speed.interval if speed else None),
+                units.label(name),
+                units.figure(name, metric.candidate if metric else None),
+                units.percent(metric.change if metric else None),
+                units.interval(metric.interval if metric else None),
                 str(worst.pairs),
             ]
-        rows.append((when(result), *row, verdict, result.run))
-    return Table(("UTC", "Baseline", "Candidate", "Time", "Change", "Interval", "Pairs", "Verdict", "Run"), rows)
+        rows.append((when(result), *row, result.status, result.run))
+    header = "UTC", "Baseline", "Candidate", "Metric", "Value", "Change", "Interval", "Pairs", "Verdict", "Run"
+    return Table(header, rows)
 
 
 def _named(variant: str, image: str | None) -> str:

@@ -4,8 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import jinja2
 
-from fms_perf.report import bisection, blocks, charts, history, sections
-from fms_perf.report.blocks import Block, Heading
+from fms_perf.report import bisection, blocks, charts, history, sections, trend_charts
 from fms_perf.report.plots import Lines, Rows
 from fms_perf.report.text import plain
 from fms_perf.result.model import Result
@@ -22,21 +21,17 @@ def draw(result: Result, trials: Sequence[Trial], earlier: Sequence[Result]) -> 
         *charts.wall_time(trials),
         *charts.scaling(result),
     ]
-    items: list[Block | Rows | Lines | list[Rows | Lines]] = [
+    items: list[object] = [
         *bisection.blocks(result),
         *sections.summary(result),
         *charts.changes(result),
         *charts.interference(result),
         *([pictures] if pictures else []),
         *sections.details(result),
-        *(trend("History", [*earlier, result]) if earlier else ()),
+        *(trend_charts.section("History", [*earlier, result]) if earlier else ()),
         *sections.reproduction(result),
     ]
     return page(result.name or "fms-perf", f"{history.when(result)} UTC" if result.finished else "", items)
-
-
-def trend(title: str, results: Sequence[Result]) -> list[Block | Rows]:
-    return [Heading(title), *charts.trend(results), history.table(results[::-1])]
 
 
 def page(title: str, subtitle: str, items: Iterable[object]) -> str:

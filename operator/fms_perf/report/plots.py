@@ -1,4 +1,4 @@
-"""The geometry of the report's two kinds of picture. Positions are percentages, so that text keeps its size."""
+"""The geometry of the report's pictures. Positions are percentages, so that text keeps its size."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -24,8 +24,8 @@ def axis(
     values: Iterable[float], label: Format, unit: float = 1, *, whole: bool = False, floor: float = -math.inf
 ) -> Axis:
     """From one round number of `unit` to another, around the values, but not below the floor."""
-    found = [value / unit for value in values]
-    low, high = min(found), max(found)
+    scaled = [value / unit for value in values]
+    low, high = min(scaled), max(scaled)
     # A difference of a fraction of a percent must not fill the picture.
     slack = 0 if whole else max(0, _LEAST_SPAN * abs(high) - (high - low)) / 2
     low, high = low - slack, high + slack
@@ -37,6 +37,11 @@ def axis(
     marks = [max(floor, n * step * unit) for n in range(first, last + 1)]
     bare = Axis(marks[0], marks[-1], [])
     return Axis(bare.low, bare.high, [(bare.at(mark), label(mark)) for mark in marks])
+
+
+def unit(metric: str) -> float:
+    """That of which the marks on a metric's axis are round numbers."""
+    return 2**20 if metric.endswith("_memory") else 1
 
 
 @dataclass(frozen=True)
