@@ -19,7 +19,9 @@ rules:
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
   - {apiGroups: [""], resources: [configmaps, services], verbs: [create, patch, delete]}
   - {apiGroups: [""], resources: [events], verbs: [create, list, watch]}
-  - {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
+  - {apiGroups: [""], resources: [resourcequotas, limitranges], verbs: [list]}
+  # What the tenancy port of OpenShift's monitoring asks for: the first in older releases, the second in newer ones.
+  - {apiGroups: ["", metrics.k8s.io], resources: [pods], verbs: [get]}
   - {apiGroups: [batch], resources: [jobs], verbs: [create, get, list, watch, delete]}
   - {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [create, get, list, watch, delete]}
   - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [create, get, list, watch, delete]}

@@ -12,8 +12,8 @@ image:
   pullSecrets: []
 
 crds:
-  # Install the Benchmark CRD and the viewer and editor ClusterRoles. That needs cluster rights, and only one release
-  # can own them. They stay after `helm uninstall`.
+  # Install the Benchmark CRD and the users' ClusterRoles, and let the operator write TrainingRuntimes. That needs
+  # cluster rights, and only one release can own the CRD and those roles. They stay after `helm uninstall`.
   install: true
 
 results:

@@ -17,19 +17,19 @@ spec:
       '' spec.'' + key).join() + (has(object.spec.variants) ? object.spec.variants.map(item, item.filter(key, !(key in [''name'',
       ''image'', ''python'', ''packages'', ''args'', ''env''])).map(key, '' spec.variants[].'' + key).join()).join() : '''')
       + (has(object.spec.workload) ? object.spec.workload.filter(key, !(key in [''trainer'', ''command'', ''model'', ''modelConfig'',
-      ''randomWeights'', ''dataset'', ''args'', ''env'', ''gpus'', ''nodes'', ''skipTrainIterationRange''])).map(key, '' spec.workload.''
-      + key).join() + (has(object.spec.workload.dataset) ? object.spec.workload.dataset.filter(key, !(key in [''source'',
-      ''replication'', ''rows'', ''length'', ''targetLength''])).map(key, '' spec.workload.dataset.'' + key).join() : '''')
-      : '''') + (has(object.spec.models) ? object.spec.models.map(item, item.filter(key, !(key in [''model'', ''name'', ''count'',
-      ''args''])).map(key, '' spec.models[].'' + key).join()).join() : '''') + (has(object.spec.decision) ? object.spec.decision.filter(key,
+      ''randomWeights'', ''dataset'', ''args'', ''env'', ''files'', ''origin'', ''gpus'', ''nodes'', ''skipTrainIterationRange''])).map(key,
+      '' spec.workload.'' + key).join() + (has(object.spec.workload.dataset) ? object.spec.workload.dataset.filter(key, !(key
+      in [''source'', ''replication'', ''rows'', ''length'', ''targetLength''])).map(key, '' spec.workload.dataset.'' + key).join()
+      : '''') : '''') + (has(object.spec.models) ? object.spec.models.map(item, item.filter(key, !(key in [''model'', ''name'',
+      ''count'', ''args''])).map(key, '' spec.models[].'' + key).join()).join() : '''') + (has(object.spec.decision) ? object.spec.decision.filter(key,
       !(key in [''threshold'', ''thresholds'', ''maxRuns'', ''budget'', ''full'', ''steps'', ''timeout'', ''parallel'', ''profile''])).map(key,
       '' spec.decision.'' + key).join() + (has(object.spec.decision.thresholds) ? object.spec.decision.thresholds.filter(key,
       !(key in [''gpuMemory'', ''hostMemory'', ''startupTime'', ''loss''])).map(key, '' spec.decision.thresholds.'' + key).join()
       : '''') : '''') + (has(object.spec.sweep) ? object.spec.sweep.filter(key, !(key in [''target'', ''better'', ''report'',
       ''base'', ''repeats'', ''words''])).map(key, '' spec.sweep.'' + key).join() : '''') + (has(object.spec.bisect) ? object.spec.bisect.filter(key,
       !(key in [''until''])).map(key, '' spec.bisect.'' + key).join() : '''') + (has(object.spec.cluster) ? object.spec.cluster.filter(key,
-      !(key in [''queue'', ''cacheClaim'', ''hubTokenSecret'', ''gpuResource'', ''autoscaled'', ''hold''])).map(key, '' spec.cluster.''
-      + key).join() : '''')'}
+      !(key in [''queue'', ''cacheClaim'', ''hubTokenSecret'', ''configMaps'', ''trainingRuntime'', ''gpuResource'', ''autoscaled'',
+      ''hold''])).map(key, '' spec.cluster.'' + key).join() : '''')'}
   validations:
   - {expression: variables.unknown == '', messageExpression: '''unknown field:'' + variables.unknown'}
 ---

@@ -18,7 +18,12 @@ metadata:
   name: {{ $name }}
   labels: {{- include "fms-perf.labels" . | nindent 4 }}
 rules:
-{{ .Files.Get "files/rules.yaml" }}
+{{- range .Files.Get "files/rules.yaml" | fromYamlArray }}
+  {{- /* OpenShift AI lets only cluster administrators write runtimes. Without that right, an existing one is used. */}}
+  {{- if or $.Values.crds.install (not (has "trainingruntimes" .resources)) }}
+  - {{ toJson . }}
+  {{- end }}
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
