@@ -40,7 +40,9 @@ def _public(value: Any) -> Any:
     if isinstance(value, (list, tuple)):
         return [_public(item) for item in value]
     if isinstance(value, str):
-        return re.sub(r"://[^/@\s]+@", "://", value.replace(read_settings()["folder"], "{work}"))
+        settings = read_settings()
+        value = value.replace(settings["output"], "{output_dir}").replace(settings["folder"], "{work}")
+        return re.sub(r"://[^/@\s]+@", "://", value)
     if value is None or isinstance(value, (int, float)):
         return value
     # The text of other objects can hold an address, which would differ in every trial.

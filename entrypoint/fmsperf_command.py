@@ -6,6 +6,7 @@ import json
 import os
 import re
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,21 +20,26 @@ _LAUNCHERS = re.compile(r"torch\.distributed\.\w+|accelerate\.commands\.\w+|deep
 
 def processes(settings: dict[str, Any], group: Group) -> list[Process]:
     workload = settings["workload"]
-    command = _with_fresh_output([*workload["command"], *as_flags(workload["args"])])
+    command = _with_fresh_output([*workload["command"], *as_flags(workload["args"])], settings["output"])
     if command[0] == "python":
         command[0] = sys.executable
     elif command[0].endswith(".py"):
         command.insert(0, sys.executable)
     values = {"output_dir": settings["output"], "model": settings["model"], "seed": str(settings["seed"])}
-    if re.search("{dataset}|FMS_PERF_DATASET", json.dumps([command, workload["env"]])):
+    if not workload["origin"] and re.search("{dataset}|FMS_PERF_DATASET", json.dumps([command, workload["env"]])):
         values["dataset"] = _write_dataset(settings)
     os.environ.update({f"FMS_PERF_{name.upper()}": value for name, value in values.items()})
 
+    if workload["origin"]:  # Its braces were written for a shell or for Python.
+        values = {"output_dir": settings["output"]}
+
     def filled(text: str) -> str:
-        return re.sub(r"(?<!\$){(\w+)}", lambda found: values.get(found[1], found[0]), text)
+        return re.sub(r"(?<!\$){(\w+)}", lambda name: values.get(name[1], name[0]), text)
 
     os.environ.update({name: filled(value) for name, value in workload["env"].items() if filled(value) != value})
     command = [filled(word) for word in command]
+    if workload["origin"]:  # A job's command is started once a pod.
+        return [(command, {})]
     # A Python script is one rank. Anything else, such as torchrun or a shell script, starts the ranks itself.
     is_rank = Path(command[0]).name.startswith("python") and not any(map(_LAUNCHERS.fullmatch, command[1:4]))
     return group.one_for_each(command) if is_rank else [(command, {})]
@@ -46,16 +52,28 @@ def report_results(output: str) -> None:
         emit("metrics", metrics={key: value for key, value in results.items() if isinstance(value, (int, float))})
 
 
-def _with_fresh_output(command: list[str]) -> list[str]:
+def named_output(workload: dict[str, Any]) -> str | None:
+    """The folder that the command was given to write to."""
+    outputs = _outputs([*workload["command"], *as_flags(workload["args"])])
+    return next((folder for _, _, folder in outputs), None)
+
+
+def _with_fresh_output(command: list[str], fresh: str) -> list[str]:
     """An output folder that is used twice holds stale results, and checkpoints to resume from."""
+    for index, flag, _ in list(_outputs(command)):
+        command[index] = flag + fresh
+    return command
+
+
+def _outputs(command: list[str]) -> Iterator[tuple[int, str, str]]:
+    """For each word that names an output folder: its place, any flag that it begins with, and the folder."""
     for index, word in enumerate(command):
         if "{output_dir}" in word:
             continue
         if index and re.fullmatch("--output[_-]dir", command[index - 1]):
-            command[index] = "{output_dir}"
+            yield index, "", word
         elif flag := re.match("--output[_-]dir=", word):
-            command[index] = flag[0] + "{output_dir}"
-    return command
+            yield index, flag[0], word[flag.end() :]
 
 
 def _write_dataset(settings: dict[str, Any]) -> str:

@@ -7,25 +7,49 @@ from typing import Any
 
 from fmsperf_records import Failure
 
+OWN_DATA = ("training_data_path", "data_config_path")
+GPU_ROW_LENGTH = {"synthetic": 1400, "random-tokens": 2048}
+"""For the default model on a GPU: rows that fill most of its 2,048 positions."""
+_AMPERE = 8
+"""The first compute capability with bfloat16 and flash attention."""
+_TRAINER_DEFAULTS = {"num_train_epochs": 3, "per_device_train_batch_size": 8, "gradient_accumulation_steps": 1}
+
 
 def arguments(settings: dict[str, Any]) -> dict[str, Any]:
-    """The workload's arguments over the defaults."""
+    """The workload's arguments over the defaults. A real job gets none that would change how it trains."""
     workload = settings["workload"]
-    return {
+    training = {
         "num_train_epochs": 1,
         "per_device_train_batch_size": 4,
-        "gradient_accumulation_steps": 4 if workload["model"] else 1,
+        "gradient_accumulation_steps": 4 if workload["model"] or settings.get("realistic") else 1,
         "learning_rate": 1e-5,
         "lr_scheduler_type": "cosine",
         "max_seq_length": 4096,
-        "optim": "adamw_torch",  # The Trainer's own default differs between releases.
         "save_strategy": "no",
-        "report_to": "none",
-        "disable_tqdm": True,
-        "seed": settings["seed"],
-        **workload["args"],
-        "output_dir": settings["output"],
     }
+    ours = {"report_to": "none", "disable_tqdm": True, "seed": settings["seed"]}
+    chosen = {} if workload["origin"] and settings.get("on_gpus") else _for_device(settings)
+    if workload["origin"] and workload["trainer"] == "fms":
+        training = {}
+    return {**training, **ours, **chosen, **workload["args"], "output_dir": settings["output"]}
+
+
+def _for_device(settings: dict[str, Any]) -> dict[str, Any]:
+    """fms-hf-tuning's own defaults, bfloat16 and flash attention, stand wherever they can run."""
+    workload = settings["workload"]
+    args, is_fms = workload["args"], workload["trainer"] == "fms"
+    if not settings.get("on_gpus"):
+        return {"torch_dtype": "float32", "use_flash_attn": False} if is_fms else {}
+    modern = (settings["compute_capability"] or _AMPERE) >= _AMPERE
+    chosen: dict[str, Any] = {}
+    if settings["realistic"] and not {"torch_dtype", "bf16", "fp16"} & args.keys():
+        if not modern:
+            chosen.update(torch_dtype="float32", fp16=True, per_device_train_batch_size=2)
+        elif not is_fms:
+            chosen["torch_dtype"] = "bfloat16"
+    if is_fms and not (modern and settings["has_flash_attention"] and args.get("torch_dtype") != "float32"):
+        chosen["use_flash_attn"] = False
+    return chosen
 
 
 def global_batch(args: dict[str, Any], processes: int) -> int:
@@ -41,7 +65,7 @@ def planned_steps(args: dict[str, Any], rows: int, batch: int) -> int:
 
 
 def _positive(args: dict[str, Any], name: str) -> float:
-    value = args[name]
+    value = args.get(name, _TRAINER_DEFAULTS.get(name))
     if not isinstance(value, (int, float)) or value <= 0:
         raise Failure(f"args.{name} is {value!r}, and must be a number above 0.")
     return value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import errno
 import json
 import os
@@ -12,6 +13,7 @@ import sys
 import tempfile
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +22,9 @@ import fmsperf_command
 import fmsperf_environment as environment
 import fmsperf_gpu
 import fmsperf_pod
-from fmsperf_data import replication
-from fmsperf_model import write_default
-from fmsperf_processes import Group, Process
+import fmsperf_workload
+from fmsperf_output import Output
+from fmsperf_processes import Group
 from fmsperf_records import Failure, emit, phases, read_settings
 from fmsperf_supervisor import Supervisor
 
@@ -35,19 +37,28 @@ class Stopped(BaseException):
     """We were told to stop."""
 
 
-def train(settings: dict[str, Any], folder: Path) -> int:
+def train(settings: dict[str, Any], folder: Path, output: Output) -> int:
     workload = settings["workload"]
     gpus = fmsperf_gpu.claim(workload["gpus"])
     emit("environment", environment={**environment.machine(), **(gpus[0].describe() if gpus else {})})
     overlays = [str(_lay_over(settings["packages"], folder))] if settings["packages"] else []
     _prepend("PATH", [f"{overlay}/bin" for overlay in overlays] + [str(Path(sys.executable).parent), *_user_programs()])
     _prepend("PYTHONPATH", [str(HERE), *overlays])
-    emit("packages", packages=environment.packages(overlays + os.environ["PYTHONPATH"].split(os.pathsep) + sys.path))
+    packages = environment.packages(overlays + os.environ["PYTHONPATH"].split(os.pathsep) + sys.path)
+    emit("packages", packages=packages)
     group = Group(workload, on_gpus=bool(gpus) or fmsperf_gpu.present())
     group.export()
-    processes = _prepare(settings, folder, group)
-    (folder / "settings.json").write_text(json.dumps(settings))
+    settings.update(
+        on_gpus=group.on_gpus,
+        compute_capability=_compute_capability(gpus[0]) if gpus else None,
+        has_flash_attention="flash-attn" in packages,
+    )
+    processes = fmsperf_workload.prepare(settings, folder, group, output)
+    # The processes inherit `env`, so its tokens need not be on a disk.
+    (folder / "settings.json").write_text(json.dumps({**settings, "workload": {**workload, "env": {}}}))
     os.environ.update(FMS_PERF_SETTINGS=str(folder / "settings.json"), PYTHONUNBUFFERED="1")
+    if settings.get("compared"):
+        os.environ["FMS_PERF_COMPARED"] = "1"
     phases.end("dataset")
     emit("prepared", node=group.node, phases=phases.seconds)
 
@@ -99,35 +110,11 @@ def _prepend(variable: str, entries: list[str]) -> None:
     os.environ[variable] = os.pathsep.join(filter(None, [*entries, os.environ.get(variable)]))
 
 
-def _prepare(settings: dict[str, Any], folder: Path, group: Group) -> list[Process]:
-    """Completes the settings with what the training processes need, and returns those processes."""
-    workload = settings["workload"]
-    args = workload["args"]
-    parent = Path(args.get("output_dir") or folder) if workload["trainer"] != "command" else folder
-    parent.mkdir(parents=True, exist_ok=True)
-    settings.update(folder=str(folder), prefix=sys.prefix, output=tempfile.mkdtemp(prefix="output-", dir=parent))
-    settings["seed"] = args.get("seed", settings["seed"])
-    workload["dataset"]["replication"] = replication(workload["dataset"])
-    if workload["trainer"] != "command":
-        workload["model"] = args.pop("model_name_or_path", workload["model"])
-    if workload["model"]:
-        settings["model"] = cache.model(workload)
-    else:
-        settings["model"], workload["randomWeights"] = str(folder / "model"), True
-        write_default(folder / "model", workload["modelConfig"])
-    if workload["trainer"] == "command":
-        return fmsperf_command.processes(settings, group)
-
-    # YAML 1.1 reads 5e-5 as text.
-    args.update({key: float(text) for key, text in args.items() if re.fullmatch(r"[\d.]+e-\d+", str(text))})
-    if not workload["model"] and not group.on_gpus:
-        os.environ.setdefault("OMP_NUM_THREADS", "1")  # So small a model gains only noise from more threads.
-    workload["dataset"]["source"] = cache.dataset(workload["dataset"]["source"], folder)
-    if workload["trainer"] == "builtin":
-        return group.one_for_each([sys.executable, str(HERE / "fmsperf_trainer.py")])
-    import fmsperf_fms
-
-    return fmsperf_fms.processes(settings, group)
+def _compute_capability(gpu: fmsperf_gpu.Gpu) -> int | None:
+    """Its major number. None for a slice under MIG, which only recent GPUs have."""
+    major = ctypes.c_int()
+    minor = gpu.nvml.number("nvmlDeviceGetCudaComputeCapability", gpu.handle, ctypes.byref(major))
+    return None if minor is None else major.value
 
 
 def _stop(number: int, frame: object) -> None:
@@ -146,14 +133,14 @@ def _watch_parent(parent: int) -> None:
     signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
 
 
-def _attempt(arguments: list[str], folder: Path) -> int:
+def _attempt(arguments: list[str], folder: Path, output: Output) -> int:
     try:
         settings = read_settings(arguments[-1])
         env = settings["workload"]["env"]
         # The image's libraries, or an overlay, are on the PYTHONPATH that we were given.
         _prepend("PYTHONPATH", [env.pop("PYTHONPATH", "")])
         os.environ.update(env)
-        return (fetch if arguments[0] == "--fetch" else train)(settings, folder)
+        return fetch(settings, folder) if arguments[0] == "--fetch" else train(settings, folder, output)
     except Failure as failure:
         failure.report()
     except OSError as error:
@@ -175,27 +162,33 @@ def main(arguments: list[str]) -> int:
     if work:
         Path(work).mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix="trial-", dir=work)).absolute()
-    code = None
+    code, output, parent = None, Output(), os.environ.get("FMS_PERF_PARENT")
     try:
         for number in STOP_SIGNALS:
             signal.signal(number, _stop)
-        if parent := os.environ.get("FMS_PERF_PARENT"):
+        if parent:
             threading.Thread(target=_watch_parent, args=(int(parent),), daemon=True).start()
         with fmsperf_pod.watching_heartbeat():
-            code = _attempt(arguments, folder)
+            code = _attempt(arguments, folder, output)
         held = code and os.environ.get("FMS_PERF_HOLD") == "1"
         if held:
             print(f"Held for debugging. The trial's files are in {folder}.", file=sys.stderr, flush=True)
         else:
             _ignore_stop_signals()
+            output.leave()  # Before the record on which the pod is deleted.
         emit("exit", code=code)
         while held:
             time.sleep(1)
     except Stopped as stopped:
+        output.leave()
         if code is None:
             code = 128 + stopped.args[0]
             emit("exit", code=code)
     shutil.rmtree(folder, ignore_errors=True)
+    if work and parent and os.getppid() != int(parent):  # Nobody else is left to remove it.
+        with suppress(OSError):
+            Path(work, "gate").unlink(missing_ok=True)
+            Path(work).rmdir()
     return code
 
 

@@ -23,14 +23,38 @@ SMALL_LLAMA = {
     "max_position_embeddings": 2048,
     "use_cache": False,
 }
+# Four layers of Llama 3.2 3B's shape, 453M parameters. Few, wide layers make long kernels, so that the GPU does not
+# wait for Python. A batch of 4 x 2,048 tokens needs about 11 GB with AdamW in bfloat16.
+GPU_LLAMA = {
+    **SMALL_LLAMA,
+    "hidden_size": 3072,
+    "intermediate_size": 8192,
+    "num_hidden_layers": 4,
+    "num_attention_heads": 24,
+    "num_key_value_heads": 8,
+    "vocab_size": 16384,
+    "tie_word_embeddings": True,
+}
 
 
-def write_default(folder: Path, overrides: dict[str, Any]) -> None:
-    """A model folder without weights, which are drawn from the seed on loading."""
+def describe_default(overrides: dict[str, Any], for_gpu: bool) -> str:
     model_type = overrides.get("model_type", "llama")
+    shape = {**_base(model_type, for_gpu), **overrides}
+    size = " ({num_hidden_layers} layers, hidden size {hidden_size})".format(**shape) if model_type == "llama" else ""
+    return f"a random {model_type}{size}"
+
+
+def _base(model_type: str, for_gpu: bool) -> dict[str, Any]:
+    if model_type != "llama":
+        return {"model_type": model_type, "decoder_start_token_id": 0}
+    return GPU_LLAMA if for_gpu else SMALL_LLAMA
+
+
+def write_default(folder: Path, overrides: dict[str, Any], for_gpu: bool = False) -> None:
+    """A model folder without weights, which are drawn from the seed on loading."""
     config = {
-        **(SMALL_LLAMA if model_type == "llama" else {"model_type": model_type, "decoder_start_token_id": 0}),
         "vocab_size": vocabulary.VOCABULARY_SIZE,
+        **_base(overrides.get("model_type", "llama"), for_gpu),
         "pad_token_id": vocabulary.PAD,
         "bos_token_id": vocabulary.BOS,
         "eos_token_id": vocabulary.EOS,

@@ -33,15 +33,21 @@ class Group:
             self._reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             self._reserved.bind((self.address, 0))
             self.port = self._reserved.getsockname()[1]
+        self.name = self.address if self.nodes > 1 else os.urandom(8).hex()
+        """The same on all nodes of the trial, and in no other trial."""
+        meeting = {"MASTER_ADDR": self.address, "MASTER_PORT": self.port}
+        shape = {"NPROC_PER_NODE": self.local, "NNODES": self.nodes, "NODE_RANK": self.node}
+        for_torchrun = {f"PET_{name}": value for name, value in {**meeting, **shape}.items()}
+        unset = dict.fromkeys(("RANK", "WORLD_SIZE", "LOCAL_RANK"))
+        self.variables = {**unset, **meeting, **for_torchrun, "FMS_PERF_PROCESSES": self.size}
 
     def export(self) -> None:
         """Replaces the job's variables, which count pods, by defaults that suit torchrun and accelerate."""
-        for name in "RANK", "WORLD_SIZE", "LOCAL_RANK":
-            os.environ.pop(name, None)
-        meeting = {"MASTER_ADDR": self.address, "MASTER_PORT": self.port}
-        shape = {"NPROC_PER_NODE": self.local, "NNODES": self.nodes, "NODE_RANK": self.node}
-        os.environ.update({name: str(value) for name, value in meeting.items()})
-        os.environ.update({f"PET_{name}": str(value) for name, value in {**meeting, **shape}.items()})
+        for name, value in self.variables.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = str(value)
         if self.size > 1:
             os.environ.setdefault("OMP_NUM_THREADS", "1")
             if not self.on_gpus:

@@ -125,6 +125,9 @@ class LocalBackend:
     def remove(self, name: str) -> None:
         """A trial ends by itself once the process that started it is gone."""
 
+    def left_behind(self) -> str | None:
+        return None  # a trial's processes end with this one
+
     def close(self) -> None:
         pass
 
