@@ -352,3 +352,23 @@ rules:
 - apiGroups: [fms-perf.dev]
   resources: [benchmarks]
   verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: fms-perf-installer
+  labels: {rbac.authorization.k8s.io/aggregate-to-admin: 'true'}
+  annotations: {helm.sh/resource-policy: keep}
+rules:
+- apiGroups: [fms-perf.dev]
+  resources: [benchmarks/status]
+  verbs: [patch]
+- apiGroups: [metrics.k8s.io]
+  resources: [pods]
+  verbs: [get]
+- apiGroups: [kubeflow.org]
+  resources: [pytorchjobs]
+  verbs: [create, get, list, watch, delete]
+- apiGroups: [trainer.kubeflow.org]
+  resources: [trainjobs]
+  verbs: [create, get, list, watch, delete]
