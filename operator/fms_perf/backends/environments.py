@@ -1,9 +1,10 @@
-"""Python environments for the local backend: cached package overlays, built with uv, over one shared torch."""
+"""Python environments for the local backend: cached package overlays, built with uv, over a torch that they share."""
 
 import functools
 import hashlib
 import logging
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,16 +12,19 @@ import tempfile
 import tomllib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from filelock import FileLock
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 from uv import find_uv_bin
 
+from fms_perf.clients import git
 from fms_perf.clients.releases import uv_environment
 from fms_perf.errors import UsageError
+from fms_perf.plan.bisect.overlays import GitSource
 from fms_perf.redaction import redacted
 from fms_perf.spec.variant import Variant
 
@@ -30,10 +34,17 @@ _TRAINER_NEEDS = ("transformers", "accelerate")
 _ALWAYS_IMPORTED = "transformers.trainer, torch._dynamo, transformers.models.llama.modeling_llama"
 # Packages that are released together reach the index some hours apart.
 _RELEASE_DAY = timedelta(days=1)
+_BUILT_FOR_ONE_TORCH = {"torchvision", "torchaudio"}
+
+Packages = tuple[str, ...]
 
 
 class NotInstalled(UsageError):
     """The packages of a variant cannot be resolved or installed."""
+
+
+class _Conflict(NotInstalled):
+    """The index answered, and no set of versions meets the requirements."""
 
 
 @dataclass(frozen=True)
@@ -51,26 +62,26 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fms-perf"
 
 
-def for_variant(variant: Variant) -> Environment:
-    return _environment(variant.python, variant.packages)
+def for_variant(variant: Variant, among: Sequence[Variant] = (), like: Variant | None = None) -> Environment:
+    """With the torch of the variants that it is `among`, and the other packages of the one that it is `like`,
+    wherever its requirements allow them."""
+    others = tuple(dict.fromkeys(other.packages for other in among if not other.python))
+    preferred = ""
+    if like and like != variant and not (variant.python or like.python):
+        preferred = _pins(_base(None, like.packages, others), like.packages, "", fresh=True)
+    python = _base(variant.python, variant.packages, others)
+    return _environment(python, variant.packages, preferred, fresh=not variant.python)
+
+
+def _base(named: str | None, packages: Packages, others: tuple[Packages, ...]) -> Path:
+    return _interpreter(named) if named else _torch_environment(_torch_for(packages, others))
 
 
 @functools.cache
-def _environment(named: str | None, packages: tuple[str, ...]) -> Environment:
-    python = _interpreter(named) if named else _shared_torch()
-    if named and not packages:
+def _environment(python: Path, packages: Packages, preferred: str, *, fresh: bool) -> Environment:
+    if not (fresh or packages):
         return Environment(python)
-    installed = _uv(python, "freeze", "--exclude-editable")
-    fresh = not named
-
-    def pins() -> str:
-        return _resolve(python, installed, packages, with_companions=fresh)
-
-    if all(_is_exact(package) for package in packages):
-        key = _digest(str(python), installed, *packages)
-        wanted = _once(f"pins-{key}", lambda path: path.write_text(pins())).read_text()
-    else:
-        wanted = pins()
+    installed, wanted = _installed(python), _pins(python, packages, preferred, fresh=fresh)
     missing = sorted(set(wanted.splitlines()) - set(installed.splitlines()))
     if not missing:
         return Environment(python)
@@ -93,47 +104,144 @@ def _interpreter(named: str) -> Path:
     return python
 
 
-def _shared_torch() -> Path:
+@functools.cache
+def _torch_for(packages: Packages, others: tuple[Packages, ...]) -> str | None:
+    """A version that all the variants allow, or else one that this variant does. None is the usual one."""
+    groups = others or (packages,)
+    older = {_newest_torch(group) for group in groups if not _allows(group, None)}
+    choices: list[str | None] = [None]
+    choices += sorted(older, key=Version, reverse=True)
+    common = [version for version in choices if all(_allows(group, version) for group in groups)]
+    for version in *common, *choices:
+        if _allows(packages, version):
+            return version
+    return _newest_torch(packages)
+
+
+@functools.cache
+def _allows(packages: Packages, version: str | None) -> bool:
+    if not packages or "torch" in _names(packages):  # a torch that is named goes into the overlay
+        return True
+    version = version or _usual_torch()
+
+    def answer() -> str:
+        try:
+            _compile(*packages, *_newest(packages), f"torch=={version}")
+        except _Conflict:
+            return "no"
+        return "yes"
+
+    return _remembered("allows", packages, answer, version) == "yes"
+
+
+def _newest_torch(packages: Packages) -> str:
+    pins = _remembered("newest", packages, lambda: _compile(*packages, *_newest(packages), "torch"))
+    return _torch_in(pins)
+
+
+@functools.cache
+def _usual_torch() -> str:
+    """The newest, on the day that it was first needed."""
+    folder = cache_folder() / _torch_name(None)
+    ready = folder.with_suffix(".ready").exists() and folder.exists()
+    return _torch_in(_installed(folder / "bin" / "python") if ready else _compile("torch"))
+
+
+def _torch_name(version: str | None) -> str:
+    return f"torch-{_digest(os.path.realpath(sys.executable), *filter(None, [version]))}"
+
+
+def _torch_environment(version: str | None) -> Path:
     def install(folder: Path) -> None:
-        log.info("Installing torch, once for all comparisons")
+        log.info("Installing torch %s, once for all comparisons", version or _usual_torch())
         _run("venv", "--python", os.path.realpath(sys.executable), str(folder))
-        _uv(folder / "bin" / "python", "install", "torch")
+        _uv(folder / "bin" / "python", "install", f"torch=={version or _usual_torch()}")
 
-    return _once(f"torch-{_digest(os.path.realpath(sys.executable))}", install) / "bin" / "python"
+    return _once(_torch_name(version), install) / "bin" / "python"
 
 
-def _resolve(python: Path, installed: str, packages: Sequence[str], *, with_companions: bool) -> str:
-    """Exact versions for the packages and what they need, keeping what is installed wherever it fits."""
-    named = {canonicalize_name(Requirement(package).name) for package in packages}
+def _torch_in(pins: str) -> str:
+    return next(line.removeprefix("torch==") for line in pins.splitlines() if line.startswith("torch=="))
+
+
+@functools.cache
+def _newest(packages: Packages) -> list[str]:
+    """Pins for ranges. Otherwise a range would be met by an old release that happens to fit our torch."""
+    ranges = [package for package in packages if not (_is_exact(package) or Requirement(package).url)]
+    return _compile(*ranges, deep=False).splitlines() if ranges else []
+
+
+def _compile(*requirements: str, deep: bool = True) -> str:
+    options = ["--no-header", "--no-annotate", *["--no-deps"] * (not deep)]
+    return _uv(Path(sys.executable), "compile", "-", *options, stdin="\n".join(requirements))
+
+
+@functools.cache
+def _installed(python: Path) -> str:
+    return _uv(python, "freeze", "--exclude-editable")
+
+
+@functools.cache
+def _pins(python: Path, packages: Packages, preferred: str, *, fresh: bool) -> str:
+    installed = _installed(python)
+    resolve = functools.partial(_resolve, python, installed, preferred, packages, with_companions=fresh)
+    return _remembered("resolved", packages, resolve, str(python), installed, preferred)
+
+
+def _remembered(kind: str, packages: Packages, answer: Callable[[], str], *key: str) -> str:
+    """The index is asked once about exact versions, and each time about ranges."""
+    if not all(map(_is_exact, packages)):
+        return answer()
+    name = f"{kind}-{_digest(os.path.realpath(sys.executable), *key, *packages)}"
+    return _once(name, lambda path: path.write_text(answer())).read_text()
+
+
+def _resolve(python: Path, installed: str, preferred: str, packages: Packages, *, with_companions: bool) -> str:
+    """Exact versions for the packages and what they need, keeping what is preferred or installed wherever it fits."""
+    keeps_torch = "torch" not in _names(packages)
     options = ["--no-header", "--no-annotate"]
     # Old releases fail beside today's companions, so those are chosen as of the day of the release.
     if with_companions and (released := _released(python, packages)):
         options += ["--exclude-newer", (released + _RELEASE_DAY).isoformat()]
-        for line in installed.splitlines() if "torch" not in named else ():
-            options += ["--exclude-newer-package", f"{Requirement(line).name}=false"]
+        for name in _names(installed.splitlines()) | _BUILT_FOR_ONE_TORCH if keeps_torch else ():
+            options += ["--exclude-newer-package", f"{name}=false"]
+    wanted = [*packages, *(_TRAINER_NEEDS if with_companions else ())]
+    if with_companions and keeps_torch:
+        wanted += [*_newest(packages), f"torch=={_torch_in(installed)}"]
     with tempfile.TemporaryDirectory() as scratch:
-        preferred, kept = Path(scratch, "preferred.txt"), Path(scratch, "kept.txt")
-        preferred.write_text(installed)
-        kept.write_text("" if "torch" in named else "torch")
-        wanted = "\n".join([*packages, *(_TRAINER_NEEDS if with_companions else ())])
-        _uv(python, "compile", "-", *options, "--excludes", str(kept), "-o", str(preferred), stdin=wanted)
-        return preferred.read_text()
+        output, excluded = Path(scratch, "pins.txt"), Path(scratch, "excluded.txt")
+        output.write_text(preferred or installed)
+        # The torch of someone's own environment may be a build that no index has.
+        excluded.write_text("torch" if keeps_torch and not with_companions else "")
+        _uv(python, "compile", "-", *options, "--excludes", str(excluded), "-o", str(output), stdin="\n".join(wanted))
+        return output.read_text()
 
 
-def _released(python: Path, packages: Sequence[str]) -> datetime | None:
-    """When the newest of the packages was released. None if the index does not say."""
-    if not packages:
-        return None
-    lock = tomllib.loads(_uv(python, "compile", "-", "--no-deps", "--format", "pylock.toml", stdin="\n".join(packages)))
-    times = [
-        [file["upload-time"] for file in package.get("wheels") or [package.get("sdist", {})] if "upload-time" in file]
-        for package in lock["packages"]
-    ]
-    return max(map(min, times)) if all(times) else None
+def _released(python: Path, packages: Packages) -> datetime | None:
+    """When the newest of the packages was released or committed. None if the index does not say."""
+    sources = {package: source for package in packages if (source := _git_source(package))}
+    times = [[datetime.fromtimestamp(git.commit(each.url, each.revision).time, UTC)] for each in sources.values()]
+    if listed := "\n".join(package for package in packages if package not in sources):
+        lock = tomllib.loads(_uv(python, "compile", "-", "--no-deps", "--format", "pylock.toml", stdin=listed))
+        for package in lock["packages"]:
+            files = package.get("wheels") or [package.get("sdist", {})]
+            times.append([file["upload-time"] for file in files if "upload-time" in file])
+    return max(map(min, times)) if times and all(times) else None
+
+
+def _git_source(package: str) -> GitSource | None:
+    url = Requirement(package).url or ""
+    return source if url.startswith("git+") and (source := GitSource.parse(url)).revision else None
 
 
 def _is_exact(package: str) -> bool:
+    if source := _git_source(package):
+        return bool(re.fullmatch("[0-9a-f]{40}", source.revision))
     return any(clause.operator == "==" and "*" not in clause.version for clause in Requirement(package).specifier)
+
+
+def _names(requirements: Sequence[str]) -> set[str]:
+    return {canonicalize_name(Requirement(requirement).name) for requirement in requirements}
 
 
 def _once(name: str, build: Callable[[Path], object]) -> Path:
@@ -162,5 +270,7 @@ def _run(*arguments: str, stdin: str = "") -> str:
     command = [find_uv_bin(), "--color=never", *arguments]
     done = subprocess.run(command, input=stdin, env=uv_environment(), capture_output=True, text=True)
     if done.returncode:
-        raise NotInstalled(f"Cannot install the packages: {redacted(' '.join(done.stderr.split()))[-600:]}")
+        said = redacted(" ".join(done.stderr.split()))
+        kind = _Conflict if "No solution found" in said else NotInstalled
+        raise kind(f"Cannot install the packages: {said[-600:]}")
     return done.stdout

@@ -14,11 +14,12 @@ import time
 from importlib.resources import files
 from pathlib import Path
 
-from fms_perf.backends import environments
+from fms_perf.backends import environments, local_code, scratch
 from fms_perf.backends.base import State
 from fms_perf.backends.environments import Environment
 from fms_perf.errors import RunError, UsageError
 from fms_perf.plan.launch import Launch, Round
+from fms_perf.spec import named_files
 from fms_perf.spec.benchmark import Spec
 from fms_perf.spec.variant import Variant
 from fms_perf.trial import Placement
@@ -42,10 +43,9 @@ class LocalJob:
     def __init__(self, launch: Launch, log_path: Path, gpus: list[str]) -> None:
         self.logs = [log_path]
         self._gpus = gpus
-        self._work = Path(tempfile.mkdtemp(prefix="fms-perf-"))
         environment = _environment(launch.spec, launch.variant)
-        settings = self._work / "settings.json"
-        settings.write_text(json.dumps(launch.settings() | {"packages": []}))  # they are in the overlay
+        self._scratch = scratch.Scratch()
+        self._work = self._scratch.path
         variables = {
             **{name: value for name, value in os.environ.items() if name != "DATASET_REPLICATION"},
             "PATH": os.pathsep.join([str(environment.python.parent), *os.get_exec_path()]),
@@ -59,9 +59,13 @@ class LocalJob:
         if not launch.variant.python and environment.overlay:
             variables["PYTHONDONTWRITEBYTECODE"] = ""  # the cache is ours, and compiling costs seconds a trial
         self._started, self._finished = time.time(), 0.0
-        with log_path.open("wb") as output:
+        # The settings hold `env`. In a file without a name, they are gone with the processes, however those end.
+        with log_path.open("wb") as output, tempfile.TemporaryFile("w") as settings:
+            json.dump(launch.settings() | {"packages": []}, settings)  # they are in the overlay
+            settings.seek(0)
             self._process = subprocess.Popen(
-                [environment.python, _MAIN, settings],
+                [environment.python, _MAIN, f"/dev/fd/{settings.fileno()}"],
+                pass_fds=(settings.fileno(), self._scratch.lock),
                 env=variables,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -98,7 +102,7 @@ class LocalJob:
         if self._process.poll() is None:
             os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
-        shutil.rmtree(self._work, ignore_errors=True)
+        self._scratch.remove()
 
 
 class LocalBackend:
@@ -107,6 +111,7 @@ class LocalBackend:
     def prepare(self, spec: Spec) -> None:
         if spec.decision.parallel > 1:
             raise UsageError("decision.parallel needs a node for each pair, and this machine is one.")
+        scratch.remove_abandoned()
 
     def resolve(self, spec: Spec, variant: Variant) -> Variant:
         _environment(spec, variant)
@@ -133,13 +138,23 @@ class LocalBackend:
 
 
 def setting(spec: Spec) -> list[str]:
-    """What a Benchmark names on this machine, as it is now: the packages, and the files of its command."""
-    used = {_environment(spec, variant) for variant in spec.certain_variants}
-    named = [word for word in (*spec.workload.command, spec.workload.dataset.source) if os.path.isfile(word)]  # noqa: PTH113
-    return sorted([*(each.contents() for each in used), *(f"{word} {Path(word).stat().st_mtime}" for word in named)])
+    """What a Benchmark names on this machine, as it is now: its packages, its code and its input files."""
+    variants = spec.certain_variants
+    used = {_environment(spec, variant) for variant in variants}
+    files = [word for word in named_files.candidates(spec) if os.path.isfile(word)]  # noqa: PTH113
+    folders = [str(Path(file).resolve().parent) for file in files if file.endswith((".py", ".sh"))]
+    folders += ["."] * bool(spec.workload.command)  # for `python -m` and the like
+    for env in os.environ, spec.workload.env, *(variant.env for variant in variants):
+        folders += filter(None, env.get("PYTHONPATH", "").split(os.pathsep))
+    for python in {each.python for each in used if not each.python.is_relative_to(environments.cache_folder())}:
+        folders += local_code.import_places(python)
+    if spec.workload.model and os.path.isdir(spec.workload.model):  # noqa: PTH112
+        files += map(str, Path(spec.workload.model).iterdir())
+    return [*sorted(each.contents() for each in used), local_code.mark(folders, files)]
 
 
 def _environment(spec: Spec, variant: Variant) -> Environment:
     if spec.trainer == "command" and not (variant.python or variant.packages):
         return Environment(Path(sys.executable))
-    return environments.for_variant(variant)
+    # A bisection changes one package at a time, so its companions stay as they are at the good end.
+    return environments.for_variant(variant, spec.certain_variants, like=spec.variants[0] if spec.bisect else None)
