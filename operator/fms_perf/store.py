@@ -118,19 +118,19 @@ class Run:
 def runs(folder: Path) -> list[Run]:
     """The runs in a results folder, in one benchmark's folder or in a run's own, oldest first."""
     for pattern in ("benchmark.json", "*/benchmark.json", "*/*/benchmark.json"):
-        if found := [Run(path.parent) for path in folder.glob(pattern)]:
-            return sorted(found, key=lambda run: run.id)
+        if matching := [Run(path.parent) for path in folder.glob(pattern)]:
+            return sorted(matching, key=lambda run: run.id)
     return []
 
 
 def find(results: Path, wanted: str | None = None) -> list[Run]:
     """The runs that a benchmark's name, a run's id or a folder means; by default all. There is at least one."""
-    found = runs(results / wanted) or runs(Path(wanted)) if wanted else runs(results)
-    if wanted and not found:
-        found = [run for run in runs(results) if run.id == wanted]
-    if not found:
+    meant = runs(results / wanted) or runs(Path(wanted)) if wanted else runs(results)
+    if wanted and not meant:
+        meant = [run for run in runs(results) if run.id == wanted]
+    if not meant:
         raise UsageError(f"There is no stored run {f'of {wanted} ' if wanted else ''}in {results}. Check --results.")
-    return found
+    return meant
 
 
 @contextmanager
@@ -179,8 +179,8 @@ def load(folder: str | os.PathLike[str]) -> "pandas.DataFrame":
 
     from fms_perf.judge.measuring import figures
 
-    found = runs(Path(folder))
-    if not found:
+    stored = runs(Path(folder))
+    if not stored:
         raise UsageError(f"{folder} holds no stored runs.")
     return pandas.DataFrame(
         {
@@ -197,6 +197,6 @@ def load(folder: str | os.PathLike[str]) -> "pandas.DataFrame":
             **trial.metrics,
             **figures.of(trial).known(),
         }
-        for run in found
+        for run in stored
         for trial in run.trials()
     )

@@ -56,3 +56,6 @@ class Backend(Protocol):
         """Removes the job of this name, if a process that was killed left it behind."""
 
     def close(self) -> None: ...
+
+    def left_behind(self) -> str | None:
+        """After `close`: which jobs may still be running because they could not be removed, and how to remove them."""

@@ -1,9 +1,10 @@
-"""A job that has ended, as a trial. Every trial that is stored is made here."""
+"""A job that has ended, as a trial. Every trial that is stored is made here, without secrets."""
 
 import time
 
 from fms_perf import logs
 from fms_perf.backends.base import Job, State
+from fms_perf.redaction.records import masked_record
 from fms_perf.trial import Measurement, Outcome, Placement, Slot, Trial
 
 
@@ -26,4 +27,5 @@ def _trial(
     image: str | None = None,
     step_limit: int | None = None,
 ) -> Trial:
-    return Trial(**dict(measured), name=name, slot=slot, image=image, step_limit=step_limit, placement=placement)
+    safe = masked_record(measured)
+    return Trial(**dict(safe), name=name, slot=slot, image=image, step_limit=step_limit, placement=placement)

@@ -10,6 +10,8 @@ from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
+from fms_perf import redaction
+from fms_perf.cli import stderr
 from fms_perf.errors import FmsPerfError
 
 # With their summaries, so that listing them loads none.
@@ -20,6 +22,7 @@ COMMANDS = {
     "sweep": ("sweep:sweep", "Find the fastest Trainer settings."),
     "render": ("render:render", "Print manifests for `oc apply -f -`."),
     "collect": ("collect:collect", "Record jobs that were applied by hand."),
+    "gate": ("gate:gate", "Compare two images in CI, and comment on the pull request."),
     "parse": ("parse:parse", "Read training logs."),
     "compare": ("compare:compare", "Compare logs, tables or stored runs."),
     "report": ("report:report", "Show a stored run, in any format."),
@@ -67,7 +70,10 @@ def normalised(arguments: Sequence[str]) -> list[str]:
 def execute(arguments: Sequence[str]) -> int:
     """Runs one command line and returns its exit code."""
     try:
-        return int(build(arguments)(normalised(arguments), exit_on_error=False, print_error=False) or 0)
+        redaction.remember_invocation(arguments, os.environ)
+        code = int(build(arguments)(normalised(arguments), exit_on_error=False, print_error=False) or 0)
+        sys.stdout.flush()  # here, where a full disk is an error like any other
+        return code
     except CycloptsError as error:
         return _fail(f"{error} See --help.", 2)
     except FmsPerfError as error:
@@ -75,9 +81,10 @@ def execute(arguments: Sequence[str]) -> int:
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        stderr.discard(sys.stdout)
         return 128 + signal.SIGPIPE
     except OSError as error:
+        stderr.SafeStream(sys.stdout).flush()
         return _fail(str(error), 3)
     except Exception:  # Python would exit with 1, which means a regression
         traceback.print_exc()
@@ -87,11 +94,12 @@ def execute(arguments: Sequence[str]) -> int:
 def _fail(message: str, code: int) -> int:
     from fms_perf.report.text import plain
 
-    print("error:", "\n".join(map(plain, message.splitlines())), file=sys.stderr)
+    print("error:", "\n".join(map(plain, redaction.masked(message).splitlines())), file=sys.stderr)
     return code
 
 
 def main() -> None:
+    sys.stderr = stderr.SafeStream(sys.stderr)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     logging.basicConfig(format="%(message)s", level=logging.ERROR)

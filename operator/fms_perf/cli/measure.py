@@ -2,22 +2,23 @@
 
 import shlex
 import sys
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 
+from fms_perf import redaction
 from fms_perf.cli import options
 from fms_perf.errors import UsageError
 
 if TYPE_CHECKING:
     from fms_perf.backends.base import Backend
-    from fms_perf.engine.gpu import GpuSource
     from fms_perf.result.model import Result
     from fms_perf.spec.benchmark import Benchmark
     from fms_perf.store import Run
+    from fms_perf.tables import Table
 
 DryRun = Annotated[Literal["none", "client"], Parameter(help="Show what would run, and run nothing.")]
 
@@ -44,8 +45,8 @@ def compare_images(
     candidates
         What to compare with it.
     """
-    benchmark = flags.comparing([baseline, *candidates])
-    if not (candidates or benchmark.spec.is_concurrent or benchmark.spec.matrix):
+    benchmark = flags.comparing([baseline, *candidates], cluster)
+    if not (len(benchmark.spec.variants) > 1 or benchmark.spec.is_concurrent or benchmark.spec.matrix):
         raise UsageError(f"Name a candidate to compare with {baseline}, or --concurrency, or several --gpus.")
     return measure(benchmark, cluster, results, output, dry_run=dry_run)
 
@@ -87,65 +88,68 @@ def measure(
     from fms_perf.cli import preview
     from fms_perf.cli.output import show
     from fms_perf.clients import hub
+    from fms_perf.engine import references
 
-    before = preview.read_reference(reference) if reference else None
+    redaction.remember(benchmark.document())
+    table = references.read(reference) if reference else None
     if dry_run != "none":
-        preview.show(benchmark, hub.folder_config, always=True)
+        preview.show(benchmark, hub.folder_config, always=True, results=results)
         return 0
-    preview.show(benchmark, hub.model_config)
-    result, stored = measured(benchmark, cluster, results, verbose=verbose)
-    if before is not None:
-        result = preview.against(before, result)
+    preview.show(benchmark, hub.model_config, results=results)
+    result, stored = measured(benchmark, cluster, results, reference=table, verbose=verbose)
     return show(result, output, stored.trials() if output == "html" else ())
 
 
 def measured(
-    benchmark: "Benchmark", cluster: options.ClusterFlags, results: Path, *, verbose: bool = False
+    benchmark: "Benchmark",
+    cluster: options.ClusterFlags,
+    results: Path,
+    *,
+    reference: "Table | None" = None,
+    verbose: bool = False,
 ) -> "tuple[Result, Run]":
     """Measures with progress on standard error. An interrupted run of the same Benchmark is resumed."""
-    from fms_perf import engine, store
+    from fms_perf import store
+    from fms_perf.backends.choice import site_for
     from fms_perf.cli.progress import Display
     from fms_perf.clients import hub
+    from fms_perf.engine import candidates, loop
     from fms_perf.report.command import reproducing
 
-    backend_for, setting, gpu_source = _place(benchmark, cluster)
-    with store.open_run(results, benchmark, setting=setting) as stored:
+    redaction.remember(benchmark.document())
+    site = site_for(benchmark, lambda: cluster.connect(benchmark), cluster.prometheus_url)
+    with store.open_run(results, benchmark, setting=site.setting) as stored:
         if done := len(list(stored.trial_folder.glob("*.json"))):
             print(f"Resuming {stored.path}, which has {done} trials.", file=sys.stderr)
-        try:
-            with closing(backend_for(stored.id)) as backend, Display(stored, verbose=verbose) as display:
-                result = engine.measure(
-                    benchmark,
-                    stored,
-                    backend,
-                    progress=display,
-                    gpu_source=gpu_source,
-                    config_of=hub.model_config,
-                    command=reproducing(sys.argv[1:]),
-                )
-        except KeyboardInterrupt:
-            print("Interrupted. No job is left running; the same command resumes.", file=sys.stderr)
-            raise
+        with _closing(site.backend_for(stored.id)) as backend, Display(stored, verbose=verbose) as display:
+            result = loop.measure(
+                benchmark,
+                stored,
+                backend,
+                progress=display,
+                gpu_source=site.gpu_source,
+                config_of=hub.model_config,
+                sources=candidates.Sources(benchmark.spec),
+                reference=reference,
+                command=reproducing(sys.argv[1:]),
+            )
     print(f"Report: {shlex.quote(str(stored.path / 'report.html'))}", file=sys.stderr)
     return result, stored
 
 
-def _place(
-    benchmark: "Benchmark", flags: options.ClusterFlags
-) -> "tuple[Callable[[str], Backend], list[str], GpuSource | None]":
-    """The backend for a run's id; what must be the same for a run to resume; and where DCGM metrics come from."""
-    spec = benchmark.spec
-    if spec.backend_name == "local":
-        from fms_perf.backends import local
-
-        return lambda _: local.LocalBackend(), local.setting(spec), None
-    from fms_perf.backends.kube import backend, client, monitoring
-
-    cluster = client.connect(flags.kubeconfig, flags.context, flags.namespace)
-    images = dict.fromkeys(spec.image_of(variant) or "" for variant in spec.certain_variants)
-    pinned = {image: backend.pin(image) for image in images}
-    return (
-        lambda run: backend.KubeBackend(cluster, benchmark=benchmark.metadata.name, run=run, pinned=pinned),
-        [cluster.host, cluster.namespace, *pinned.values()],
-        monitoring.source(cluster, flags.prometheus_url),
-    )
+@contextmanager
+def _closing(backend: "Backend") -> "Iterator[Backend]":
+    """However the run ends, says what may still hold a GPU."""
+    interrupted = False
+    try:
+        with closing(backend):
+            yield backend
+    except KeyboardInterrupt:
+        interrupted = True
+        raise
+    finally:
+        left = backend.left_behind() if hasattr(backend, "left_behind") else None
+        if interrupted:
+            print(f"Interrupted. {left or 'No job is left running.'} The same command resumes.", file=sys.stderr)
+        elif left:
+            print(left, file=sys.stderr)

@@ -1,17 +1,21 @@
-"""Progress goes to standard error: a live line on a terminal, and otherwise one line for each change of state."""
+"""Progress goes to standard error: a live line on a terminal, else a line for each change and each half minute."""
 
 import sys
+import time
 from typing import Self
 
 from rich.console import Console
 from rich.text import Text
 
 from fms_perf import units
-from fms_perf.engine import Progress
+from fms_perf.engine.loop import RunState
 from fms_perf.judge.measuring import figures
 from fms_perf.report.text import plain
 from fms_perf.store import Run
 from fms_perf.trial import Trial
+
+_QUIET_SECONDS = 30
+"""The longest silence when piped: people and CI systems take a long one for a hang."""
 
 
 class Display:
@@ -20,6 +24,7 @@ class Display:
         self._console = Console(stderr=True, highlight=False, soft_wrap=True)
         self._status = self._console.status("")
         self._shown = ""
+        self._changed = self._printed = time.monotonic()
 
     def __enter__(self) -> Self:
         return self
@@ -27,18 +32,26 @@ class Display:
     def __exit__(self, *_: object) -> None:
         self._status.stop()
 
-    def __call__(self, progress: Progress) -> None:
-        if progress.finished:
-            self._finished(progress.finished)
-            return
-        live = self._console.is_interactive
-        line = plain(progress.message) + (f", step {progress.step}" if live and progress.step else "")
-        if line != self._shown and live:
-            self._status.update(Text(line))
+    def __call__(self, state: RunState) -> None:
+        message, step = plain(state.message), f", step {state.step}" if state.step else ""
+        if state.finished:
+            self._finished(state.finished)
+        elif not self._console.is_interactive:
+            self._piped(message, step)
+        elif message + step != self._shown:
+            self._shown = message + step
+            self._status.update(Text(self._shown))
             self._status.start()
-        elif line != self._shown and not line.endswith(": running"):
-            print(line, file=sys.stderr)
-        self._shown = line
+
+    def _piped(self, message: str, step: str) -> None:
+        now = time.monotonic()
+        if message != self._shown:
+            self._shown, self._changed, self._printed = message, now, now
+            if not message.endswith(": running"):
+                print(message, file=sys.stderr)
+        elif now - self._printed >= _QUIET_SECONDS:
+            self._printed = now
+            print(f"{message}{step}, for {units.duration(now - self._changed)}", file=sys.stderr)
 
     def _finished(self, trial: Trial) -> None:
         for path in sorted(self._run.trial_folder.glob(f"{trial.name}.*.log")) if self._verbose else ():

@@ -34,18 +34,19 @@ def report(
         from fms_perf.controller.fetch import fetch
 
         run = str(fetch(connect(cluster.kubeconfig, cluster.context, cluster.namespace), from_cluster, results))
-    found = store.find(results, run)
-    stored = next((run for run in reversed(found) if run.finished), found[-1])
+    runs = store.find(results, run)
+    stored = next((each for each in reversed(runs) if each.finished), runs[-1])
     result = stored.result()
     if result and output == "html" and (page := Path(stored.path, "report.html")).exists():
         sys.stdout.write(page.read_text(encoding="utf-8"))
         return result.exit_code
     trials = stored.trials() if not result or output == "html" else []
     if not result:
+        from fms_perf.engine import finishing
         from fms_perf.plan import for_spec
 
         if not (benchmark := stored.benchmark()):
             raise UsageError(f"{stored.path} has neither a result nor a Benchmark that can be read.")
         print(f"{stored.path} has no result. This is what its {len(trials)} trials show.", file=sys.stderr)
-        result = for_spec(benchmark.spec).result(trials).model_copy(update={"name": benchmark.metadata.name})
+        result = finishing.described(benchmark, for_spec(benchmark.spec).result(trials), trials)
     return show(result, output, trials)

@@ -4,7 +4,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from fms_perf import units
+from fms_perf import redaction, units
 from fms_perf.backends.kube.client import ApiError, Cluster
 from fms_perf.backends.kube.resources import EVENTS, Object
 from fms_perf.controller.fetch import BENCHMARKS
@@ -85,7 +85,7 @@ class Reporter:
         )
 
     def _write(self, state: str, reason: str, message: str, **fields: Any) -> None:
-        message = plain(message)[:_LONGEST]
+        message = plain(redaction.masked(message))[:_LONGEST]
         regressed = {"Regression": True, "Improvement": False, "Unchanged": False, "Measured": False}.get(reason)
         holds = {"Complete": state == "Complete", "Failed": state == "Failed"}
         holds |= {"Finished": any(holds.values())}

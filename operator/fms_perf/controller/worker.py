@@ -11,14 +11,14 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from fms_perf import engine, store
+from fms_perf import redaction, store
 from fms_perf.backends.kube import resources
 from fms_perf.backends.kube.client import ApiError, Cluster, Unreachable
 from fms_perf.backends.kube.resources import Object
 from fms_perf.controller import status
 from fms_perf.controller.backend import GuardedBackend
 from fms_perf.controller.guard import Guard
-from fms_perf.engine import waiting_line
+from fms_perf.engine import loop, waiting_line
 from fms_perf.engine.gpu import GpuSource
 from fms_perf.errors import FmsPerfError, UsageError
 from fms_perf.nightly import baseline, summary, webhook
@@ -60,6 +60,11 @@ class Worker:
         self._cancelled.set()
 
     def work(self) -> None:
+        with redaction.separately():
+            redaction.remember(self._body.get("spec"))
+            self._work()
+
+    def _work(self) -> None:
         while not self._cancelled.is_set():
             try:
                 self._conclude()
@@ -107,9 +112,9 @@ class Worker:
             closing(backend),
         ):
             log.info("Measuring into %s.", run.path)
-            self._progress(engine.Progress(run.trials(), "preparing"))
+            self._progress(loop.RunState(run.trials(), "preparing"))
             # No `config_of`: it would read a path, or ask a server, that the author chose.
-            return engine.measure(
+            return loop.measure(
                 benchmark,
                 run,
                 backend,
@@ -122,7 +127,7 @@ class Worker:
         self._stop_if_cancelled()
         self._reporter.waiting(ahead)
 
-    def _progress(self, progress: engine.Progress) -> None:
+    def _progress(self, progress: loop.RunState) -> None:
         self._stop_if_cancelled()
         if progress.message:
             self._reporter.running(len(progress.trials), progress.message)

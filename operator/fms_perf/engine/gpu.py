@@ -2,7 +2,7 @@
 
 import queue
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Self
 
 from fms_perf.errors import FmsPerfError
@@ -20,6 +20,7 @@ class GpuFetcher:
         self._source, self._run = source, run
         self._queue: queue.Queue[Trial | None] = queue.Queue()
         self._arrived: dict[str, list[GpuSeries]] = {}
+        self._news = False
         self._failures: list[str] = []
 
     def __enter__(self) -> Self:
@@ -34,16 +35,17 @@ class GpuFetcher:
         if self._source and trial.placement.gpus and trial.outcome == "ok":
             self._queue.put(trial)
 
-    def merged(self, trials: Sequence[Trial], *, wait: bool = False) -> list[Trial]:
-        """The trials, with the metrics that have arrived since the last call."""
-        if wait:
-            self._queue.join()
-        return [
-            trial.model_copy(update={"gpu": trial.gpu + series})
-            if (series := self._arrived.pop(trial.name, None))
-            else trial
-            for trial in trials
-        ]
+    def wait(self) -> bool:
+        """Until all have been fetched. Says whether any have arrived since the last wait."""
+        self._queue.join()
+        arrived, self._news = self._news, False
+        return arrived
+
+    def merge_into(self, trials: list[Trial]) -> None:
+        """Adds the metrics that have arrived to their trials."""
+        for index, trial in enumerate(trials):
+            if series := self._arrived.pop(trial.name, None):
+                trials[index] = trial.model_copy(update={"gpu": trial.gpu + series})
 
     def findings(self) -> list[Finding]:
         step = "The verdict does not depend on them. `fms-perf doctor` checks the way to Prometheus."
@@ -60,6 +62,7 @@ class GpuFetcher:
                     if series := self._source(trial):
                         self._run.add_gpu_metrics(trial, series)
                         self._arrived[trial.name] = series
+                        self._news = True
                     in_a_row = 0
             except Exception as error:  # whatever goes wrong here may cost the GPU figures, and nothing else
                 self._failures.append(str(error) if isinstance(error, FmsPerfError) else type(error).__name__)

@@ -8,7 +8,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fms_perf import logs, units
+from fms_perf import units
+from fms_perf.backends import recording
 from fms_perf.backends.base import Backend, Job, State
 from fms_perf.engine.limits import Limits
 from fms_perf.engine.pins import Pins
@@ -16,7 +17,7 @@ from fms_perf.errors import RunError, UsageError
 from fms_perf.logs.probe import MARK
 from fms_perf.plan.launch import Launch
 from fms_perf.store import Run
-from fms_perf.trial import Outcome, Placement, Trial
+from fms_perf.trial import Outcome, Trial
 
 _POLL = 0.02
 # How long jobs may hold their GPUs at the gate while others of the round have found none.
@@ -67,8 +68,8 @@ class _Follower:
             try:
                 record = json.loads(line.partition(MARK.encode())[2])
                 self._seen.setdefault(record["kind"], set()).add(path)
-                self.step = max(self.step, record.get("step", 0))
-            except (KeyError, TypeError, ValueError):
+                self.step = max(self.step, int(record.get("step", 0)))
+            except (ArithmeticError, KeyError, RecursionError, TypeError, ValueError):
                 continue
 
 
@@ -90,8 +91,7 @@ def run(
                 if not launch.spec.bisect:
                     raise
                 outcome: Outcome = "image-not-pulled" if launch.image else "not-installed"
-                never = Placement(created=time.time())
-                trial = Trial(name=name, slot=launch.slot, outcome=outcome, evidence=str(error), placement=never)
+                trial = recording.never_started(name, launch.slot, outcome, str(error))
                 store.add(trial)
                 yield trial
                 continue
@@ -164,17 +164,9 @@ def _describe(live: Sequence[_Follower]) -> str:
 
 
 def _record(follower: _Follower, store: Run) -> Trial:
-    launch, state = follower.launch, follower.state
-    placement = follower.job.placement()
-    paths = [path for path in follower.job.logs if path.exists()]
-    measured = logs.read(paths, exit_code=state.exit_code, outcome=state.outcome, message=state.message)
-    trial = Trial(
-        **dict(measured),
-        name=follower.name,
-        slot=launch.slot,
-        image=launch.image,
-        step_limit=launch.steps,
-        placement=placement,
+    launch = follower.launch
+    trial = recording.trial_of(
+        follower.name, launch.slot, follower.job, follower.state, image=launch.image, step_limit=launch.steps
     )
     store.add(trial)
     return trial

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from fms_perf import store
+from fms_perf import redaction, store
 from fms_perf.clients import registry
 from fms_perf.engine import candidates
 from fms_perf.errors import FmsPerfError, UsageError
@@ -77,6 +77,7 @@ class Nightly:
 
     def run(self, candidate: str, configured_baseline: str | None = None) -> Result | None:
         """The verdict that stands, measured tonight or before. None if the candidate is the baseline."""
+        redaction.remember(self.template.document())
         repository = self.template.spec.repository
         watched = reference(candidate, repository)
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -134,7 +135,7 @@ class Nightly:
                 search = search.model_copy(update={"spec": narrowed})
             answer = f"Bisection: {summary.detail(self.measure(search))}"
         except FmsPerfError as error:
-            answer = f"The bisection could not run: {error}"
+            answer = f"The bisection could not run: {redaction.masked(str(error))}"
         log.info("%s", plain(answer))
         return answer
 

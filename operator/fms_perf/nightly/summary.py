@@ -17,8 +17,9 @@ def sentence(result: Result) -> str:
         return plain(result.error)
     gaps = dict.fromkeys(gap.rstrip(".") for comparison in result.comparisons for gap in comparison.not_covered)
     verdict = ": ".join(filter(None, [result.status, detail(result)]))
-    more = [causes.first(result) if result.kind != "bisection" else None, gaps and f"Not covered: {'; '.join(gaps)}."]
-    return plain(" ".join([f"{verdict.rstrip('.')}.", *filter(None, more)]) if any(more) else verdict)
+    cause = causes.first(result) if result.kind != "bisection" else None
+    more = " ".join(filter(None, [cause, f"Not covered: {'; '.join(gaps)}." if gaps else None]))
+    return plain(f"{verdict.rstrip('.')}. {more}" if more else verdict)
 
 
 def detail(result: Result) -> str | None:

@@ -5,7 +5,7 @@ import logging
 
 import requests
 
-from fms_perf import store
+from fms_perf import redaction, store
 
 log = logging.getLogger(__name__)
 _LONGEST = 3000
@@ -17,7 +17,7 @@ def post_once(url: str | None, run: store.Run, text: str) -> None:
     if not url or receipt.exists():
         return
     # Slack reads <...> as a link or a mention, and by default * _ ~ as markup.
-    message = {"text": html.escape(text[:_LONGEST], quote=False), "mrkdwn": False}
+    message = {"text": html.escape(redaction.masked(text)[:_LONGEST], quote=False), "mrkdwn": False}
     message |= {"unfurl_links": False, "unfurl_media": False}
     try:
         status = requests.post(url.strip(), json=message, timeout=20, allow_redirects=False).status_code

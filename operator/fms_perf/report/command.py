@@ -3,9 +3,9 @@
 import shlex
 from collections.abc import Sequence
 
-from fms_perf.redaction import redacted
+from fms_perf.redaction import masked
 
 
 def reproducing(arguments: Sequence[str]) -> str:
-    """Quoted for a shell, with whatever looks like a secret left out."""
-    return shlex.join(["fms-perf", *map(redacted, arguments)])
+    """Quoted for a shell, without the secrets that have been remembered."""
+    return shlex.join(["fms-perf", *map(masked, arguments)])

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from fms_perf.report import causes, cells, comparisons, devices, profiles, ranking, rows
+from fms_perf.report import causes, cells, comparisons, devices, profiles, ran, ranking, rows
 from fms_perf.report.blocks import Block, Code, Heading
 from fms_perf.report.headline import headline
 from fms_perf.result.model import Result
@@ -22,6 +22,7 @@ def summary(result: Result) -> Iterator[Block]:
 
 def details(result: Result) -> Iterator[Block]:
     yield from causes.blocks(result)
+    yield from ran.blocks(result.ran)
     yield from devices.scaling(result)
     yield from cells.blocks(result)
     yield from comparisons.what_differs(result)
@@ -39,4 +40,6 @@ def reproduction(result: Result) -> Sequence[Block]:
         for name, image in zip((comparison.baseline, comparison.candidate), comparison.images, strict=True)
         if image and image != name and "\n" not in name
     }
-    return [Heading("To reproduce"), Code("\n".join([*images, result.command]))]
+    stored = f"# Its files are stored with the run: fms-perf run -f RESULTS/{result.name}/{result.run}/benchmark.json"
+    files = [stored] * any("files" in facts for facts in result.ran.values())
+    return [Heading("To reproduce"), Code("\n".join([*images, *files, result.command]))]

@@ -113,6 +113,8 @@ class Result(Record):
     comparisons: list[Comparison] = []
     findings: list[Finding] = []
     """Those that belong to no single comparison."""
+    ran: dict[str, dict[str, str]] = {}
+    """For each variant, what ran, in words: its job, trainer, model, data, batch, precision, software and hardware."""
     cells: list[CellResult] = []
     interference: list[Interference] = []
     scaling: list[Scaling] = []

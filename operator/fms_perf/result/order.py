@@ -26,6 +26,7 @@ def leading(comparison: Comparison) -> tuple[str, MetricChange] | None:
 
 
 def speed(comparison: Comparison) -> MetricChange | None:
+    """A time, in which more is slower."""
     return comparison.metrics.get("step_time") or comparison.metrics.get("run_time")
 
 

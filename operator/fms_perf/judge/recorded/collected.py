@@ -11,7 +11,7 @@ from fms_perf.result.changes import Finding
 from fms_perf.result.model import Result
 from fms_perf.spec.benchmark import Spec
 from fms_perf.spec.matrix import expand
-from fms_perf.trial import INTERRUPTED, NOT_STARTED, Trial
+from fms_perf.trial import INTERRUPTED, NOT_STARTED, Stage, Trial
 
 
 def judge(spec: Spec, trials: Sequence[Trial]) -> Result:
@@ -26,26 +26,41 @@ def judge(spec: Spec, trials: Sequence[Trial]) -> Result:
     baseline, *candidates = (variant.name for variant in spec.variants)
     comparisons = []
     for (index, model), sides in groups.items():
+        # Only the spec's own rule knows that a threshold was set to its default value.
+        rule = (
+            spec.decision
+            if cells[index].spec.decision.model_dump() == spec.decision.model_dump()
+            else cells[index].spec.decision
+        )
         for candidate in candidates:
             if sides[baseline] and sides[candidate]:
-                found = unpaired.compare((baseline, candidate), sides[baseline], sides[candidate], spec.decision)
+                names, tests = (baseline, candidate), len(groups) * len(candidates)
+                comparison = unpaired.compare(names, sides[baseline], sides[candidate], rule, tests=tests)
                 key = cells[index].key | ({"model": model} if model else {})
-                comparisons.append(found.model_copy(update={"cell": key}))
+                comparisons.append(comparison.model_copy(update={"cell": key, "cell_index": index}))
 
     failures = {trial.name: findings.failure("failure", trial) for trial in trials if trial.outcome != "ok"}
     result = Result.of(comparisons) if candidates else Result()
     whole = len(comparisons) == len(groups) * len(candidates) and len(failures) < len(trials)
-    error = None if whole else next((f"{found.message} {found.next_step}" for found in failures.values()), None)
+    error = None if whole else next((f"{each.message} {each.next_step}" for each in failures.values()), None)
     unjudged = [failures[trial.name] for trial in trials if trial.outcome in INTERRUPTED | NOT_STARTED]
     return result.model_copy(
         update={
             "verdict": result.verdict if whole or result.verdict in (None, "regression") else "inconclusive",
             "error": result.error or error,
             "findings": [*(unjudged if candidates else failures.values()), *_crowding(trials)],
-            "cells": accounts.account(cells, trials) if spec.matrix or not candidates else [],
-            "device_seconds": sum(trial.device_seconds for trial in trials),
+            "cells": accounts.account(cells, list(map(_as_its_own_run, trials)))
+            if spec.matrix or not candidates
+            else [],
         }
     )
+
+
+def _as_its_own_run(trial: Trial) -> Trial:
+    """A job that was applied beside others has its model's name as its stage. No other run tells of that model."""
+    if trial.slot.is_ordinary:
+        return trial
+    return trial.model_copy(update={"slot": trial.slot.model_copy(update={"stage": Stage.alone(trial.slot.stage)})})
 
 
 def _crowding(trials: Sequence[Trial]) -> list[Finding]:

@@ -1,0 +1,179 @@
+"""The one decision on which of the values that a user gives may be secret.
+
+Anywhere, that is a credential by its shape. In arguments and commands it is also any value under a secret's name. In
+`env` it is every value that is not plainly a setting.
+"""
+
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, Literal, NamedTuple, Self
+from urllib.parse import unquote
+
+from fms_perf.redaction import shapes
+
+Holds = Literal["env", "args", "command", "files", "structure", "text"]
+
+_FIELDS: dict[Holds, str] = {
+    "env": "env",
+    "args": "args modelConfig model_config annotations",
+    "command": "command words",
+    "files": "files configMaps",
+    "structure": "apiVersion kind backend repository image trainer decision bisect valueFrom hubTokenSecret",
+}
+_HOLDS = {field: holds for holds, fields in _FIELDS.items() for field in fields.split()}
+_LABELS = {"name", "image", "repository", "python", "packages", "model", "source"}
+_DEEPEST = 64
+
+_SWITCH = re.compile(r"(?i)|true|false|yes|no|on|off|none|null|auto|default|(en|dis)abled?|o(n|ff)line|-?\d{1,3}")
+_SPECIAL_TOKEN = re.compile(r"<[\w/|]+>|\[[A-Z]+\]")
+_PATH = re.compile(r"[~.]{0,2}/[a-z0-9_./:@+~-]*")
+_PLAIN_SETTING = re.compile(r"(?s).{1,5}|[A-Za-z]{1,7}|v?[\d.,]{1,15}(e-?\d+|[kKmMgG]i?B?|(rc|dev|\+)\w{1,8})?")
+_TUNES_A_LIBRARY = re.compile(
+    r"(NCCL|RCCL|CUDA|CUBLAS|CUDNN|NVIDIA|NVTE|HIP|ROCR|OMP|MKL|KMP|GLOO|UCX|FI|TRITON|MALLOC|LD|LC|ACCELERATE|FSDP"
+    r"|TOKENIZERS|TRANSFORMERS|FMS_PERF)_|(PY)?TORCH|PYTHON|LANG$"
+)
+_NAMES_A_PATH = re.compile(r"(PATH|DIR|HOME|FILE|CACHE|ROOT)$")
+_ADDRESS = re.compile(r"[a-z][a-z+]*://\S+")
+_LETTERS_AND_DIGITS = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[^\s.(\[]{8,}")
+_RANDOM = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=(?:\D*\d+){3}\D)[A-Za-z\d]{20,}")
+
+
+class Secret(NamedTuple):
+    value: str
+    certain: bool = True
+    """By its name or shape, and not merely for standing in `env`."""
+    varied: bool = False
+    """It tells cells of a matrix or variations of a sweep apart."""
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where in a Benchmark document a value stands."""
+
+    holds: Holds = "text"
+    name: str = ""
+    varied: bool = False
+
+    def below(self, key: Any, parent: Mapping[Any, Any]) -> Self:
+        """The place of a mapping's value. A key may be a path, as in a matrix."""
+        if "name" in parent and (self.varied and parent.keys() & {"set", "matrix", "skip"}):
+            return type(self)(name=str(key), varied=True)  # a named group of settings, whatever its dimension's label
+        if self.holds == "env" and self.name == "env" and "name" in parent:  # an entry of a container's list
+            return replace(self, name=str(parent["name"])) if key == "value" else replace(self, holds="structure")
+        place = self
+        for part in str(key).split(".")[:_DEEPEST]:
+            holds = _HOLDS.get(part, "text") if place.holds == "text" else place.holds
+            place = type(self)(holds, part, place.varied or part in ("matrix", "words"))
+        return place
+
+
+def secrets_in(document: Any) -> Iterator[Secret]:
+    for place, value in _values(document):
+        secrets = _in_words(value) if isinstance(value, list) else _in_value(place, str(value))
+        for secret in secrets:
+            if not _SWITCH.fullmatch(secret.value) and not shapes.is_stand_in(secret.value):
+                yield secret._replace(varied=place.varied)
+
+
+def labels_in(document: Any) -> list[str]:
+    """The names of variants, images, packages and models, which every report shows."""
+    return [
+        value
+        for place, value in _values(document)
+        if isinstance(value, str) and place.holds in ("text", "structure") and place.name in _LABELS
+    ]
+
+
+def _values(document: Any) -> Iterator[tuple[Place, Any]]:
+    """Each text and whole number, and each list of words that is a command line, in order. It does not recurse, and
+    passes a shared part once for each place, so it bears a document that has not been checked."""
+    pending, seen = [(Place(), document)], set()
+    while pending:
+        place, value = pending.pop()
+        if isinstance(value, dict | list | tuple):
+            if (id(value), place) in seen:
+                continue
+            seen.add((id(value), place))
+        if isinstance(value, dict):
+            pending += [(place.below(key, value), item) for key, item in reversed(value.items())]
+        elif isinstance(value, list | tuple):
+            if place.holds in ("command", "args"):
+                yield place, [item for item in value if isinstance(item, str)]
+            pending += [(place, item) for item in reversed(value)]
+        elif isinstance(value, str) or (type(value) is int and abs(value) < 10**100):
+            yield place, value
+
+
+def _in_value(place: Place, value: str) -> Iterator[Secret]:
+    if place.holds == "structure":
+        return
+    yield from _in_text(value, code=place.holds in ("files", "command"))
+    if place.holds not in ("env", "args") or _PATH.fullmatch(value):
+        return
+    if shapes.names_a_secret(place.name) and not _SPECIAL_TOKEN.fullmatch(value):
+        yield Secret(value)
+    elif _RANDOM.fullmatch(value):
+        yield Secret(value, certain=False)
+    elif place.holds == "env" and _ADDRESS.fullmatch(value):
+        path = value.partition("?")[0].rpartition("@")[2].removeprefix(value.partition("//")[0] + "//").split("/")[1:]
+        yield from (Secret(part, False) for part in path if len(part) >= 16 or _LETTERS_AND_DIGITS.fullmatch(part))
+    elif place.holds == "env" and not _is_setting(place.name, value):
+        yield Secret(value, certain=False)
+
+
+def _is_setting(name: str, value: str) -> bool:
+    is_path = _NAMES_A_PATH.search(name) and value.startswith(("/", ".", "~", "{", "$"))
+    return bool(is_path or _TUNES_A_LIBRARY.match(name) or _PLAIN_SETTING.fullmatch(value))
+
+
+def _in_text(text: str, *, code: bool) -> Iterator[Secret]:
+    """In code, `token=args.token` names no secret, so only what looks like a literal counts."""
+    for match in shapes.credentials(text):
+        value = match[match.lastgroup or 0]
+        if code and re.search(r"\{\w*\}|%s", value):
+            continue
+        yield Secret(value)
+        if match["login"] and (password := value.partition(":")[2]):
+            yield from (Secret(password), Secret(unquote(password)))
+        if match["query"]:
+            yield from (Secret(part) for pair in value.split("&") if len(part := pair.partition("=")[2]) >= 12)
+    for match in shapes.named_values(text):
+        value = match["value"].strip("'\"")
+        quoted_password = value != match["value"] and not re.search("(?i)key|token", match["flag"] or match["name"])
+        if (not code or quoted_password or _LETTERS_AND_DIGITS.fullmatch(value)) and not _SPECIAL_TOKEN.fullmatch(
+            value
+        ):
+            yield Secret(value)
+
+
+def _in_words(words: Sequence[str]) -> Iterator[Secret]:
+    """Those in `--name value`, `--name=value`, `--set path=value`, `NAME=value` and `sh -c SCRIPT`."""
+    for before, word in pairwise(["", *words]):
+        name, equals, value = word.partition("=")
+        if equals and re.fullmatch(r"--[\w.-]+", name):
+            before, word = name, value
+            name, equals, value = word.partition("=")
+        if re.fullmatch("-[a-z]{0,3}c", before):
+            yield from _in_words(_split(word))
+        elif before == "--set":
+            if not value.startswith(("[", "{")):  # a list or a mapping is seen once it has been parsed
+                yield from _in_value(Place().below(name, {}), value)
+        elif before.startswith("--") and "=" not in before and not word.startswith("--") and _is_named(before):
+            yield from _in_value(Place("args", before), word)
+        elif equals and re.fullmatch(r"[A-Z][A-Z0-9_]+", name):
+            yield from _in_value(Place("env", name), value)
+
+
+def _is_named(flag: str) -> bool:
+    """`--key` names columns, in our own `compare` too."""
+    return flag != "--key" and shapes.names_a_secret(flag)
+
+
+def _split(script: str) -> list[str]:
+    try:
+        return [word.rstrip(";") for word in shlex.split(script)]
+    except ValueError:
+        return script.split()
