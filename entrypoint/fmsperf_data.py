@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import heapq
 import json
 import os
 import random
@@ -13,12 +14,13 @@ from pathlib import Path
 from typing import Any
 
 from fmsperf_order import shuffled
-from fmsperf_records import Failure
+from fmsperf_records import Failure, not_covered
 from fmsperf_vocabulary import WORDS
 
 LABEL = "\n### Label:"
 GENERATED = ("synthetic", "random-tokens")
 MOST_COPIES = 10_000
+MOST_SEARCHED, MOST_GENERATED_SEARCHED = 20_000_000, 500_000
 Row = dict[str, Any]
 
 
@@ -31,9 +33,15 @@ class Synthetic:
     def __len__(self) -> int:
         return self._rows
 
+    def size(self, index: int) -> int:
+        return self._words(random.Random(index)) if self._spread else self._length
+
+    def _words(self, draw: random.Random) -> int:
+        return max(2, round(self._length * draw.lognormvariate(0, self._spread)))
+
     def __getitem__(self, index: int) -> Row:
         draw = random.Random(index)
-        words = draw.choices(WORDS, k=max(2, round(self._length * draw.lognormvariate(0, self._spread))))
+        words = draw.choices(WORDS, k=self._words(draw))
         cut = max(1, len(words) // 3)
         return {"output": f"### Input: {' '.join(words[:cut])}{LABEL} {' '.join(words[cut:])}"}
 
@@ -43,7 +51,7 @@ class JsonFile:
 
     def __init__(self, path: str) -> None:
         self._path = path
-        self._offsets, self._lines = array("q"), array("q")
+        self._offsets, self._lines, self._sizes = array("q"), array("q"), array("q")
         self._listed: list[Any] | None = None
         try:
             with Path(path).open("rb") as file:
@@ -64,10 +72,14 @@ class JsonFile:
             if not line.isspace():
                 self._offsets.append(offset)
                 self._lines.append(number)
+                self._sizes.append(len(line))
             offset += len(line)
 
     def __len__(self) -> int:
         return len(self._offsets if self._listed is None else self._listed)
+
+    def size(self, index: int) -> int:
+        return self._sizes[index] if self._listed is None else len(str(self._listed[index]))
 
     def __getitem__(self, index: int) -> Row:
         if self._listed is not None:
@@ -110,10 +122,22 @@ class Dataset:
         """The row of the source at this place in the training order."""
         return shuffled(position, self.size, seed) % len(self.rows)
 
-    def write(self, path: Path, convert: bool, sample: int | None = None, seed: int = 0) -> None:
-        """Writes JSONL: all of it, or a seeded sample if that is smaller."""
+    def longest(self, count: int) -> list[int]:
+        """The rows of the source with the most text. Empty if all are alike."""
+        distinct = min(len(self.rows), self.size)
+        searched = min(distinct, MOST_GENERATED_SEARCHED if isinstance(self.rows, Synthetic) else MOST_SEARCHED)
+        sizes = array("q", map(self.rows.size, range(searched)))
+        if min(sizes) == max(sizes):
+            return []
+        if searched < distinct:
+            not_covered(f"the longest row, beyond the first {searched:,} of the dataset")
+        return heapq.nlargest(count, range(searched), key=sizes.__getitem__)
+
+    def write(self, path: Path, convert: bool, sample: int | None = None, seed: int = 0, also: Iterable[int] = ()) -> None:
+        """Writes JSONL: all of it, or if that is smaller a seeded sample, followed by the rows `also`."""
+        indices: Iterable[int]
         if sample is not None and sample < self.size:
-            indices = (self.row_at(position, seed) for position in range(sample))
+            indices = [*(self.row_at(position, seed) for position in range(sample)), *also]
         else:
             indices = (index % len(self.rows) for index in range(self.size))
         with path.open("w") as file:
@@ -134,12 +158,30 @@ def replication(spec: dict[str, Any]) -> str:
 
 
 def converted(row: Row) -> Row:
-    """Alpaca rows, input and output pairs and plain texts become one `output` text. Other rows stay as they are."""
-    prompts = [f"### {key.title()}: {row[key]}" for key in ("instruction", "input") if row.get(key)]
-    text = row.get("output", row.get("text"))
+    """Alpaca rows, chats, prompts with completions and plain texts become one `output` text. Other rows stay."""
+    turns = _turns(row)
+    prompts = [f"### {speaker.title()}: {text}" for speaker, text in turns[:-1] if text]
+    text = turns[-1][1]
     if not isinstance(text, str):
         return row
     return {"output": text if LABEL in text else "\n".join(prompts) + f"{LABEL} {text}"}
+
+
+def _turns(row: Row) -> list[tuple[str, Any]]:
+    """Who says what. The last is the answer."""
+    parts = [row["prompt"], row["completion"]] if {"prompt", "completion"} <= row.keys() else [row.get("messages")]
+    if all(isinstance(part, list) and part and all(isinstance(turn, dict) for turn in part) for part in parts):
+        return [(str(turn.get("role", "user")), _text(turn.get("content"))) for part in parts for turn in part]
+    if len(parts) == 2:
+        return [("input", parts[0]), ("output", parts[1])]
+    return [*((key, row.get(key)) for key in ("instruction", "input")), ("output", row.get("output", row.get("text")))]
+
+
+def _text(content: Any) -> str:
+    """A message's content is a text, a list of typed parts, or nothing beside a tool call."""
+    if isinstance(content, list):
+        return " ".join(str(part.get("text", "")) if isinstance(part, dict) else str(part) for part in content)
+    return str(content or "")
 
 
 def prompt_and_answer(row: Row, args: dict[str, Any]) -> tuple[str, str]:

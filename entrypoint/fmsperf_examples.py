@@ -46,8 +46,9 @@ class Examples:
         self._prepared[row] = self[row]
 
     def __getitem__(self, row: int) -> Example:
-        if row in self._prepared:
-            return self._prepared[row]
+        return self._prepared.get(row) or self.make(row)
+
+    def make(self, row: int) -> Example:
         prompt, answer = self._random(row) if self.endless else self._read(row)
         # A long prompt loses its start. A row that lost its whole answer would have no loss.
         answer = answer[: self._limit if self._seq2seq else max(self._limit - len(prompt), (self._limit + 1) // 2)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import itertools
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ import torch
 from torch.utils.data import Dataset, DistributedSampler, IterableDataset, RandomSampler, Sampler, get_worker_info
 from transformers import Trainer, TrainerCallback
 
+import fmsperf_preparation as preparation
 from fmsperf_examples import IGNORED, Examples
 from fmsperf_order import Skips
 from fmsperf_records import Failure
@@ -35,9 +37,18 @@ class Feed(Dataset):  # type: ignore[misc]
         """One epoch. Indexing alone never ends, and group_by_length loops over the dataset."""
         return map(self.__getitem__, range(len(self)))
 
-    def prepare(self, steps: int) -> None:
-        for consumed in range(min(steps * self.batch, len(self), MOST_PREPARED)):
+    def prepare(self, steps: int, planned_steps: int) -> None:
+        """Tokenises the rows of so many steps. What the rest of the full run would cost is left to be estimated."""
+        wanted, planned = (min(count * self.batch, len(self)) for count in (steps, planned_steps))
+        for consumed in range(min(wanted, MOST_PREPARED)):
             self.examples.prepare(self._row(consumed))
+        if wanted < planned:
+            timed = min(planned, preparation.TIMED_ROWS)
+            some = functools.partial(preparation.best_time, lambda: [self.examples.make(self._row(n)) for n in range(timed)])
+            preparation.left_out.append(lambda: some() / timed * (planned - wanted))
+
+    def longest_rows(self, count: int) -> list[dict[str, list[int]]]:
+        return [self.examples.features(row) for row in self.examples.dataset.longest(count)]
 
     def _row(self, consumed: int) -> int:
         position = self.skips.position(consumed, self.batch)
@@ -49,6 +60,10 @@ class Feed(Dataset):  # type: ignore[misc]
 class EndlessFeed(IterableDataset):  # type: ignore[misc]
     def __init__(self, feed: Feed, micro_batch: int) -> None:
         self._feed, self._micro_batch = feed, micro_batch
+
+    def longest_rows(self, count: int) -> list[dict[str, list[int]]]:
+        """None, since all are equally long."""
+        return []
 
     def __iter__(self) -> Iterator[dict[str, list[int]]]:
         # A DataLoader takes whole batches from its workers in turn.

@@ -12,7 +12,7 @@ import fmsperf_defaults as defaults
 from fmsperf_arguments import as_flags
 from fmsperf_data import LABEL, Dataset, converted
 from fmsperf_processes import Group, Process
-from fmsperf_records import phases
+from fmsperf_records import phases, steps_to_feed
 
 LAUNCHER = "/app/accelerate_launch.py"
 OWN_DATA = ("training_data_path", "data_config_path")
@@ -62,13 +62,19 @@ def _data(settings: dict[str, Any], config: dict[str, Any], group: Group) -> dic
     dataset = Dataset(settings["workload"]["dataset"])
     path = Path(settings["folder"], "train.jsonl")
     keys: dict[str, Any] = {"training_data_path": str(path)}
-    sample = None
+    sample, longest = None, []
     if not any(config.get(key) for key in REGROUPING):
         batch = defaults.global_batch(config, group.size)
         config["max_steps"] = defaults.planned_steps(config, dataset.size, batch)
-        sample = (min(settings["steps"], config["max_steps"]) + 1) * batch if settings["steps"] else None
+        steps = steps_to_feed(settings, config["max_steps"])
+        if settings["steps"] and (steps + 1) * batch < dataset.size:
+            sample = (steps + 1) * batch
+            if "worst_batch" in settings["rehearse"]:
+                longest = dataset.longest(int(config["per_device_train_batch_size"]))
+            sizes = {"rows": sample + len(longest), "of": dataset.size, "longest": len(longest)}
+            settings["sample"] = {**sizes, "steps_an_epoch": dataset.size // batch}
     convert = not config.get("data_formatter_template") and config.get("dataset_text_field", "output") == "output"
     if convert and set(converted(dataset.rows[0])) == {"output"}:
         keys.update(dataset_text_field="output", response_template=LABEL)
-    dataset.write(path, convert, sample, settings["seed"])
+    dataset.write(path, convert, sample, settings["seed"], longest)
     return keys

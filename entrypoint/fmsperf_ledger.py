@@ -12,12 +12,15 @@ import json
 import math
 from typing import Any, Callable
 
+import fmsperf_memory
 from fmsperf_meters import HostMeter
 from fmsperf_records import emit, note, write
 
 INTERVAL_SECONDS = 0.5
 FIRST_STEPS = 3
 """These are written at once, as a sign of life."""
+# Every so many steps, the dearer readings are taken.
+IN_USE_STEPS, DETAILED_STEPS, LATER_IN_USE_STEPS, CHILDREN_STEPS = 3, 60, 10, 200
 Entry = tuple[dict[str, Any], dict[str, list[Any]]]
 """A record, and the terms of the sums that it still lacks."""
 
@@ -45,7 +48,7 @@ class Ledger:
         self._due = 0.0
 
     def add(self, record: dict[str, Any], tokens: list[Any], losses: list[Any]) -> None:
-        record.update(self._memory() or ())
+        record.update(self._memory(record["step"]) or ())
         self._entries.append((record, {"tokens": tokens, "loss": losses}))
         if record["ended"] >= self._due or record["step"] <= FIRST_STEPS:
             self._due = record["ended"] + INTERVAL_SECONDS
@@ -63,11 +66,17 @@ class Ledger:
 
     @optional
     def peaks(self) -> None:
+        self._meter.look_at_children()
         emit("peaks", rank=self._rank, **self._meter.peaks())
 
     @optional
-    def _memory(self) -> dict[str, Any]:
-        return self._meter.memory()
+    def _memory(self, step: int) -> dict[str, Any]:
+        # Workers end with their epoch, so a long trial cannot leave them all to its end.
+        if step == FIRST_STEPS or step % CHILDREN_STEPS == 0:
+            self._meter.look_at_children()
+        often = step <= DETAILED_STEPS and step % IN_USE_STEPS == 0
+        in_use = {"in_use": fmsperf_memory.in_use()} if often or step % LATER_IN_USE_STEPS == 0 else {}
+        return {**self._meter.memory(), **in_use}
 
     @optional
     def _request(self, entries: list[Entry]) -> dict[str, Callable[[], list[float]]]:

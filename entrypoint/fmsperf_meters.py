@@ -8,7 +8,10 @@ import resource
 import sys
 from contextlib import suppress
 from pathlib import Path
+from time import perf_counter
 from typing import Any, Callable
+
+import fmsperf_memory
 
 ALLOCATOR_COUNTERS = ("num_alloc_retries", "num_ooms", "num_device_alloc", "num_device_free")
 
@@ -20,6 +23,7 @@ class HostMeter:
     """Whether the values of `fetch` arrive later."""
 
     def __init__(self) -> None:
+        self._children = 0
         self._page = resource.getpagesize()
         self._statm = os.open("/proc/self/statm", os.O_RDONLY) if sys.platform == "linux" else None
 
@@ -27,19 +31,22 @@ class HostMeter:
         """Starts to read these tensors or numbers, and returns the function that gives their values."""
         return lambda: list(map(float, scalars))
 
+    def settled_time(self) -> float:
+        """The present, once the device has done all that it was given. Never for a timed step."""
+        return perf_counter()
+
     def memory(self) -> dict[str, Any]:
         if self._statm is None:
-            return {"host_memory": self._peak()}
+            return {"host_memory": fmsperf_memory.peak(os.getpid())}
         return {"host_memory": int(os.pread(self._statm, 64, 0).split()[1]) * self._page}
 
-    def peaks(self) -> dict[str, Any]:
-        return {"peak_host_memory": self._peak()}
+    def look_at_children(self) -> None:
+        """Takes milliseconds for each loader worker."""
+        self._children = max(self._children, fmsperf_memory.added_by_children(os.getpid()))
 
-    def _peak(self) -> int:
-        # On Linux, ru_maxrss starts from the size of the parent, which can be a launcher that imported torch.
-        with suppress(OSError, IndexError):
-            return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    def peaks(self) -> dict[str, Any]:
+        own = fmsperf_memory.peak(os.getpid())
+        return {"peak_host_memory": own + self._children, "children_memory": self._children}
 
 
 class CudaMeter(HostMeter):
@@ -63,6 +70,10 @@ class CudaMeter(HostMeter):
             return list(map(float, copy.flatten().tolist()))
 
         return values
+
+    def settled_time(self) -> float:
+        self._torch.cuda.synchronize(self._device)
+        return perf_counter()
 
     def memory(self) -> dict[str, Any]:
         return {**super().memory(), "gpu_memory": self._statistics()["allocated_bytes"]["all"]["current"]}

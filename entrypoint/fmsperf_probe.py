@@ -55,6 +55,7 @@ class Probe:
         self.rank = self.step = 0
         self.meter: HostMeter
         self.ledger: Ledger
+        self._peaks: dict[str, Any] | None = None
         self.start_step()
 
     @property
@@ -139,8 +140,26 @@ class Probe:
     def report(self, error: BaseException | None = None) -> None:
         """Says all that is known. Memory is a result of a failed trial too."""
         self.ledger.write()
-        self.ledger.peaks()
+        if error or self._peaks is None:
+            self.ledger.peaks()
         explain.report(error)
+
+    @harmless
+    def keep_peaks(self) -> None:
+        """The peaks so far are those of the steps. What raises them from now on is reported with its part."""
+        if self._peaks is None:
+            self.ledger.write()
+            self.ledger.peaks()
+            self._peaks = self.meter.peaks()
+
+    def report_part(self, part: str, count: int, seconds: float, with_memory: bool = True) -> None:
+        """What the full run spends on a part that it does `count` times."""
+        raised = {}
+        if with_memory and self._peaks:
+            before, self._peaks = self._peaks, self.meter.peaks()
+            peaks = {name: self._peaks.get(name) for name in ("peak_host_memory", "peak_gpu_memory")}
+            raised = {name: peak for name, peak in peaks.items() if peak and peak > before[name]}
+        emit("rehearsed", rank=self.rank, part=part, count=count, seconds=seconds, **raised)
 
     @harmless
     def finish(self, stopped: bool, metrics: dict[str, Any]) -> None:

@@ -10,6 +10,8 @@ from fmsperf_arguments import effective
 from fmsperf_ledger import optional
 from fmsperf_probe import Probe, harmless
 from fmsperf_records import emit, note, phases
+from fmsperf_recurring import METHOD
+from fmsperf_rehearsal import Rehearsal
 
 
 def attach(module: Any) -> None:
@@ -23,12 +25,15 @@ def attach(module: Any) -> None:
         if Probe.current:
             return train(trainer, *args, **kwargs)
         probe = Probe()
-        callback(trainer, probe).install()
+        adapter = callback(trainer, probe)
+        adapter.install()
         try:
             result = train(trainer, *args, **kwargs)
         except BaseException as error:
             probe.report(error)
             raise
+        if adapter.rehearsal and probe.recording:
+            adapter.rehearsal.ran_to_its_end()
         probe.finish(stopped=False, metrics=getattr(result, "metrics", {}))
         while probe.gate is not None and probe.finished:  # The others of a concurrent round still need this load.
             train(trainer, *args, **kwargs)
@@ -40,6 +45,7 @@ def attach(module: Any) -> None:
 class TrainerAdapter:
     def __init__(self, trainer: Any, probe: Probe) -> None:
         self.trainer, self.probe = trainer, probe
+        self.rehearsal: Rehearsal | None = None
         self._waited = 0.0
         """In this step: the time in backward passes and collectives, where a rank waits for the others."""
 
@@ -48,12 +54,16 @@ class TrainerAdapter:
         trainer, probe = self.trainer, self.probe
         probe.prepare(trainer.args.process_index, trainer.args.device)
         trainer.add_callback(self)
+        if hasattr(trainer, METHOD):
+            self.rehearsal = Rehearsal(trainer, probe)
         training_step, compute_loss = trainer.training_step, trainer.compute_loss
 
         @functools.wraps(training_step)
         def watched_step(model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
             if not probe.recording:
                 return training_step(model, inputs, *args, **kwargs)
+            if self.rehearsal:
+                inputs, args, kwargs = self.rehearsal.batch((inputs, args, kwargs))
             probe.count_batch(inputs)
             self._forward_ended = probe.end_section("loading")
             loss = training_step(model, inputs, *args, **kwargs)
@@ -71,7 +81,9 @@ class TrainerAdapter:
         trainer.training_step, trainer.compute_loss = watched_step, watched_forward
 
     @harmless
-    def on_train_begin(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
+    def on_train_begin(self, args: Any, state: Any, *_: Any, train_dataloader: Any = None, **__: Any) -> None:
+        if self.rehearsal:
+            self.rehearsal.begin(train_dataloader)
         if args.world_size > 1:
             self._discount_waiting()
         if self.probe.rank == 0:
@@ -80,10 +92,16 @@ class TrainerAdapter:
 
     @harmless
     def on_step_end(self, *_: Any, **__: Any) -> None:
-        self.probe.end_step()
+        probe, seconds = self.probe, perf_counter() - self.probe.started
+        if probe.has_its_steps:  # This one was rehearsed.
+            probe.start_step()
+        else:
+            probe.end_step()
         self._waited = 0.0
-        if self.probe.has_its_steps:
-            self.probe.finish(stopped=True, metrics={})
+        if self.rehearsal:
+            self.rehearsal.step_ended(seconds)
+        elif probe.has_its_steps:
+            probe.finish(stopped=True, metrics={})
 
     @optional
     def _discount_waiting(self) -> None:

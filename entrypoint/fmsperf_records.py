@@ -12,7 +12,7 @@ import os
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -50,6 +50,21 @@ def emit(kind: str, **fields: Any) -> None:
 
 def note(topic: str, message: str) -> None:
     emit("note", topic=topic, message=message)
+
+
+def not_covered(what: str) -> None:
+    """Something that the full run will meet, and this trial could not rehearse."""
+    emit("not_covered", what=what)
+
+
+@contextmanager
+def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    usual = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, usual)
 
 
 def write(*records: str) -> None:
@@ -95,6 +110,11 @@ def read_settings(path: str | None = None) -> dict[str, Any]:
     return settings
 
 
+def steps_to_feed(settings: dict[str, Any], planned: int) -> int:
+    """Those that a trial makes, with the ones that it rehearses."""
+    return int(min(planned, settings["steps"] + len(settings["repeat"]) + 1)) if settings["steps"] else planned
+
+
 class Phases:
     """Where the time before the first step went."""
 
@@ -107,6 +127,11 @@ class Phases:
         now = time.time()
         self.seconds[name] = self.seconds.get(name, 0.0) + now - self._last
         self._last = now
+
+    def set_apart(self, name: str, seconds: float) -> None:
+        """Books these seconds to this phase, and not to the one that they were spent in."""
+        self.seconds[name] = self.seconds.get(name, 0.0) + seconds
+        self._last += seconds
 
 
 phases = Phases()

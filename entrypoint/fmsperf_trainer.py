@@ -12,7 +12,8 @@ from typing import Any
 import fmsperf_defaults as defaults
 from fmsperf_examples import Examples, tokenizer_of
 from fmsperf_order import Skips
-from fmsperf_records import Failure, phases, read_settings
+from fmsperf_preparation import PHASE
+from fmsperf_records import Failure, phases, read_settings, steps_to_feed
 
 LORA = {"r": 8, "lora_alpha": 32, "lora_dropout": 0.05, "target_modules": None}
 # Beside the Trainer's arguments we take these, under fms-hf-tuning's names.
@@ -45,8 +46,9 @@ def build(settings: dict[str, Any]) -> Any:
     feed = Feed(examples, Skips(workload["skipTrainIterationRange"]), batch, args.data_seed or args.seed)
     args.max_steps = defaults.planned_steps(vars(args), examples.dataset.size, batch)
     if not examples.endless:
-        feed.prepare(min(settings["steps"] or args.max_steps, args.max_steps))
-    phases.end("dataset")
+        phases.end("dataset")
+        feed.prepare(steps_to_feed(settings, args.max_steps), args.max_steps)
+    phases.end(PHASE)
     return OrderedTrainer(model, args, feed, pad=max(0, getattr(config, "pad_token_id", None) or 0))
 
 

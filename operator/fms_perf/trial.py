@@ -32,13 +32,24 @@ INTERRUPTED: frozenset[Outcome] = frozenset({"evicted", "over-budget"})
 NOT_ITS_FAULT = NOT_STARTED | INTERRUPTED
 
 Rehearsal = Literal[
-    "checkpoints", "evaluation", "logging", "epoch_turns", "final_save", "data_preparation", "worst_batch", "new_shapes"
+    "checkpoints", "evaluation", "logging", "epoch_turns", "final_save", "data_preparation", "worst_batch"
 ]
 """What a full run meets and its first steps do not. A short trial can be asked to provoke each."""
 
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True, ser_json_inf_nan="null")
+
+
+class Part(Record):
+    """What the full run spends on one rehearsed part."""
+
+    count: int = 0
+    seconds: float = 0
+    """For all `count` of them."""
+    peak_host_memory: int | None = None
+    peak_gpu_memory: int | None = None
+    """Only where it raised the peak."""
 
 
 class Rank(Record):
@@ -56,15 +67,28 @@ class Rank(Record):
     """The part of each step before the rank has to wait for the others: data loading and forward passes."""
     tokens: list[int] = []
     padded_tokens: list[int] = []
+    shapes: list[list[int]] = []
+    """The padded tokens of each micro-batch."""
+    sections: list[list[float]] = []
+    """Seconds of loading, forward, backward and update, and then those of all four without the CPU."""
     loss: list[float | None] = []
     """None where it was not finite."""
     host_memory: list[int] = []
     gpu_memory: list[int] = []
+    in_use: dict[int, int] = {}
+    """At some steps: host memory that it and its children have not freed."""
     peak_host_memory: int | None = None
+    """With `children_memory`. Peaks are those of the steps; a rehearsed part has its own."""
+    children_memory: int = 0
+    """What loader workers and other children add, with shared pages counted once."""
     peak_gpu_memory: int | None = None
     peak_gpu_reserved: int | None = None
     allocator: dict[str, int] = {}
     """Counters of torch's CUDA allocator at the end, such as `num_device_free`."""
+    repeated: dict[int, float] = {}
+    """By step: the seconds of training on its batch a second time."""
+    parts: dict[str, Part] = {}
+    """Those that were rehearsed, or that happened because it ran to its end."""
 
 
 class Environment(Record):
@@ -116,7 +140,7 @@ class Measurement(Record):
     """Optimizer steps of the full run."""
     phases: dict[str, float] = {}
     """Seconds from the entrypoint's start to the first step, by phase. `overlay` and `dataset` are our own work;
-    the others (`imports`, `model`, ...) are the variant's start-up."""
+    `preparation` is that of the data; the others (`imports`, `model`, ...) are the variant's start-up."""
     packages: dict[str, str] = {}
     environment: Environment = Environment()
     arguments: dict[str, Any] = {}
@@ -125,6 +149,8 @@ class Measurement(Record):
     profile: dict[str, Any] | None = None
     """The profiler's record, from the first rank."""
     notes: list[Note] = []
+    not_covered: list[str] = []
+    """What the full run will meet, and this one could not rehearse."""
 
 
 class Stage:

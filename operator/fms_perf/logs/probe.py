@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
-from fms_perf.trial import Environment, GpuSeries, Note, Outcome, Rank, Record
+from fms_perf.trial import Environment, GpuSeries, Note, Outcome, Part, Rank, Record
 
 MARK = "@fms-perf "
+MOST_STEPS = 80_000
+"""Over all ranks. Later ones are only counted, so that a log of any length fits in memory."""
 
 
 class _Step(NamedTuple):
@@ -22,6 +24,8 @@ class _Step(NamedTuple):
     """NaN where it was not finite. Here None means that it is not known."""
     host_memory: int | None
     gpu_memory: int | None
+    shapes: list[int] | None
+    sections: list[float] | None
 
 
 class _Begin(Record):
@@ -65,6 +69,10 @@ class Records:
         self._steps: dict[int, dict[int, _Step]] = defaultdict(dict)
         self._peaks: dict[int, Rank] = {}
         self._ends: dict[int, _End] = {}
+        self._later: dict[int, dict[str, dict[Any, Any]]] = defaultdict(lambda: defaultdict(dict))
+        """By rank, the fields that are mappings."""
+        self._last_steps: dict[int, int] = {}
+        self._not_covered: dict[str, None] = {}
         self._detached = False
         self._own_phases: dict[str, float] = {}
         self._environment: dict[str, Any] = {}
@@ -95,7 +103,7 @@ class Records:
         ends = self._ends.values()
         world = max((begin.world for begin in self._begins.values()), default=1)
         # Of a rotated log, the steps in the middle may be missing.
-        whole = all(len(self._steps[end.rank]) == end.steps for end in ends)
+        whole = all(max(len(self._steps[end.rank]), self._last_steps.get(end.rank, 0)) == end.steps for end in ends)
         return len(ends) >= world and whole and (all(end.conclusive for end in ends) or self.exit_code == 0)
 
     def fields(self) -> dict[str, Any]:
@@ -107,7 +115,7 @@ class Records:
             phases |= {name: phases.get(name, 0) + seconds for name, seconds in first.phases.items()}
         ranks = [] if self._detached else [self._rank(rank) for rank in sorted({*self._begins, *self._steps})]
         if steps := max((len(rank.seconds) for rank in ranks), default=0):
-            fields |= {"probed": True, "steps": steps}
+            fields |= {"probed": True, "steps": max([steps, *self._last_steps.values()])}
         gpu = [
             GpuSeries.model_validate(
                 {"gpu": gpu, "quantity": quantity, "source": "sampler", "times": sorted(samples)}
@@ -117,6 +125,7 @@ class Records:
         ]
         environment = Environment(**self._environment) if self._environment else None
         found = {"ranks": ranks, "phases": phases, "gpu": gpu, "environment": environment, "notes": list(self._notes)}
+        found["not_covered"] = list(self._not_covered)
         return fields | {name: value for name, value in found.items() if value}
 
     def _rank(self, rank: int) -> Rank:
@@ -131,7 +140,7 @@ class Records:
             columns.pop("padded_tokens", None)
         begin = self._begins.get(rank)
         start = {"device": begin.device, "began": begin.time} if begin else {}
-        return self._peaks.get(rank, Rank(rank=rank)).model_copy(update=start | columns)
+        return self._peaks.get(rank, Rank(rank=rank)).model_copy(update=start | columns | self._later[rank])
 
     def _on_start(self, record: dict[str, Any]) -> None:
         self._starts.add(float(record["time"]))
@@ -189,7 +198,8 @@ class Records:
         begin = _Begin(**record)
         earlier = self._begins.get(begin.rank)
         if earlier and earlier.time < begin.time:  # auto_find_batch_size starts again.
-            self._steps.pop(begin.rank, None)
+            for by_rank in self._steps, self._last_steps, self._later:
+                by_rank.pop(begin.rank, None)
         self._begins[begin.rank] = begin
 
     def _on_step(self, record: dict[str, Any]) -> None:
@@ -197,7 +207,21 @@ class Records:
         if record.get("loss", 0) is None:
             record["loss"] = math.nan
         step = _STEP.validate_python([record.get(name) for name in _Step._fields])
-        self._steps[rank][number] = step
+        if number <= MOST_STEPS // max(1, len(self._begins)):
+            self._steps[rank][number] = step
+            if "in_use" in record:
+                self._later[rank]["in_use"][number] = int(record["in_use"])
+        if number == self._last_steps.get(rank, 0) + 1:
+            self._last_steps[rank] = number
+
+    def _on_repeated(self, record: dict[str, Any]) -> None:
+        self._later[int(record["rank"])]["repeated"][int(record["step"])] = float(record["seconds"])
+
+    def _on_rehearsed(self, record: dict[str, Any]) -> None:
+        self._later[int(record["rank"])]["parts"][str(record["part"])] = Part(**record)
+
+    def _on_not_covered(self, record: dict[str, Any]) -> None:
+        self._not_covered[str(record["what"])] = None
 
     def _on_peaks(self, record: dict[str, Any]) -> None:
         peaks = Rank(**record)

@@ -34,6 +34,8 @@ class Launch:
     profile: bool = False
     rehearse: tuple[Rehearsal, ...] = ()
     """What a trial that stops early provokes after its timed steps, where the run's own settings call for it."""
+    repeat: range = range(0)
+    """The steps, from 1, whose batches it trains on again, to tell what the first sight of a shape costs."""
 
     @property
     def image(self) -> str | None:
@@ -61,6 +63,7 @@ class Launch:
             "gate": self.gate,
             "profile": self.profile,
             "rehearse": list(self.rehearse),
+            "repeat": list(self.repeat),
         }
 
 

@@ -1,0 +1,89 @@
+"""Host memory beyond one process's resident size: what its children hold, and what it really has in use."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import re
+import resource
+import sys
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+PYTHON_BLOCK_BYTES = 48
+"""About the mean size of a small Python object."""
+
+
+def descendants(pid: int) -> list[int]:
+    """Children, their children and so on. Empty outside Linux."""
+    children: list[int] = []
+    with suppress(OSError):
+        for task in os.listdir(f"/proc/{pid}/task"):  # noqa: PTH208
+            with suppress(OSError):
+                children += map(int, Path(f"/proc/{pid}/task/{task}/children").read_bytes().split())
+    return children + [each for child in children for each in descendants(child)]
+
+
+def sizes(pid: int, file: str) -> dict[str, int]:
+    """The sizes in a file of /proc/PID, in bytes. Empty if the process has ended."""
+    with suppress(OSError):
+        text = Path(f"/proc/{pid}/{file}").read_text()
+        return {name: int(size) * 1024 for name, size in re.findall(r"(\w+):\s*(\d+) kB", text)}
+    return {}
+
+
+def peak(pid: int) -> int:
+    # On Linux, ru_maxrss starts from the size of the parent, which can be a launcher that imported torch.
+    usage = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return sizes(pid, "status").get("VmHWM", usage)
+
+
+def added_by_children(pid: int) -> int:
+    """What its descendants hold beyond what the process itself does, at their peaks. Shared pages count once.
+
+    Libraries are left out: their share depends on which other programs on the machine use them.
+    """
+    children = descendants(pid)
+    if not children:
+        return 0
+    total = 0
+    for member in pid, *children:
+        shares = sizes(member, "smaps_rollup")
+        total += shares.get("Pss_Anon", shares.get("Private_Dirty", 0)) + shares.get("Pss_Shmem", 0)
+    for child in children:
+        status = sizes(child, "status")
+        total += status.get("VmHWM", 0) - status.get("VmRSS", 0)
+    own = sizes(pid, "status")
+    return max(0, total - own.get("RssAnon", 0) - own.get("RssShmem", 0))
+
+
+class _MallocInfo(ctypes.Structure):
+    _fields_ = [
+        (name, ctypes.c_size_t)
+        for name in "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost".split()  # noqa: SIM905
+    ]
+
+
+@cache
+def _malloc_info() -> Any:
+    """None unless the process allocates with glibc 2.33 or later."""
+    function = getattr(ctypes.CDLL(None), "mallinfo2", None)
+    if function is None or "LD_PRELOAD" in os.environ:
+        return None
+    function.restype = _MallocInfo
+    return function
+
+
+def in_use() -> int:
+    """Bytes that this process and its children have not freed. Only its growth means anything.
+
+    The resident size hides a leak for as long as that fits into the heap's gaps, and swings with each batch.
+    """
+    pid = os.getpid()
+    children = sum(sizes(child, "status").get("RssAnon", 0) for child in descendants(pid))
+    if not (read := _malloc_info()):
+        return children + sizes(pid, "status").get("RssAnon", 0)
+    heap = read()
+    return int(children + heap.uordblks + heap.hblkhd + PYTHON_BLOCK_BYTES * sys.getallocatedblocks())
