@@ -133,7 +133,9 @@ class Dataset:
             not_covered(f"the longest row, beyond the first {searched:,} of the dataset")
         return heapq.nlargest(count, range(searched), key=sizes.__getitem__)
 
-    def write(self, path: Path, convert: bool, sample: int | None = None, seed: int = 0, also: Iterable[int] = ()) -> None:
+    def write(
+        self, path: Path, convert: bool, sample: int | None = None, seed: int = 0, also: Iterable[int] = ()
+    ) -> None:
         """Writes JSONL: all of it, or if that is smaller a seeded sample, followed by the rows `also`."""
         indices: Iterable[int]
         if sample is not None and sample < self.size:
@@ -169,7 +171,9 @@ def converted(row: Row) -> Row:
 
 def _turns(row: Row) -> list[tuple[str, Any]]:
     """Who says what. The last is the answer."""
-    parts = [row["prompt"], row["completion"]] if {"prompt", "completion"} <= row.keys() else [row.get("messages")]
+    parts: list[Any] = (
+        [row["prompt"], row["completion"]] if {"prompt", "completion"} <= row.keys() else [row.get("messages")]
+    )
     if all(isinstance(part, list) and part and all(isinstance(turn, dict) for turn in part) for part in parts):
         return [(str(turn.get("role", "user")), _text(turn.get("content"))) for part in parts for turn in part]
     if len(parts) == 2:

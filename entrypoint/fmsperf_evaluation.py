@@ -33,7 +33,8 @@ def projected(trainer: Any, evaluate: Callable[[], float], clock: Callable[[], f
         if not all(map(_is_indexed, sets.values())) and len(watch.batches) >= MOST_BATCHES - 1:
             not_covered(f"evaluation beyond its first {MOST_BATCHES} batches, since its data has no length")
         missing = rows - kept
-        return seconds + missing / batch * statistics.fmean(watch.batches) + watch.metrics * missing / max(1, kept)
+        a_row: float = statistics.fmean(watch.batches) / batch + watch.metrics / max(1, kept)
+        return seconds + missing * a_row
     getattr(trainer, "_eval_dataloaders", {}).clear()
     return evaluate()
 

@@ -44,7 +44,9 @@ class Feed(Dataset):  # type: ignore[misc]
             self.examples.prepare(self._row(consumed))
         if wanted < planned:
             timed = min(planned, preparation.TIMED_ROWS)
-            some = functools.partial(preparation.best_time, lambda: [self.examples.make(self._row(n)) for n in range(timed)])
+            some = functools.partial(
+                preparation.best_time, lambda: [self.examples.make(self._row(n)) for n in range(timed)]
+            )
             preparation.left_out.append(lambda: some() / timed * (planned - wanted))
 
     def longest_rows(self, count: int) -> list[dict[str, list[int]]]:

@@ -15,7 +15,6 @@ from fmsperf_processes import Group, Process
 from fmsperf_records import phases, steps_to_feed
 
 LAUNCHER = "/app/accelerate_launch.py"
-OWN_DATA = ("training_data_path", "data_config_path")
 # With these, the rows of a step depend on the whole dataset.
 REGROUPING = ("packing", "multipack", "group_by_length", "auto_find_batch_size")
 
@@ -40,12 +39,10 @@ def processes(settings: dict[str, Any], group: Group) -> list[Process]:
 
 
 def _config(settings: dict[str, Any], group: Group) -> dict[str, Any]:
-    config = {"model_name_or_path": settings["model"], "use_flash_attn": False, **defaults.arguments(settings)}
-    if not group.on_gpus:
-        config.setdefault("torch_dtype", "float32")
-        if group.size > 1:
-            config = {"no_cuda": True, "ddp_backend": "gloo", **config}
-    if not any(config.get(key) for key in OWN_DATA):
+    config = {"model_name_or_path": settings["model"], **defaults.arguments(settings)}
+    if not group.on_gpus and group.size > 1:
+        config = {"no_cuda": True, "ddp_backend": "gloo", **config}
+    if not any(config.get(key) for key in defaults.OWN_DATA):
         config = {**_data(settings, config, group), **config}
         phases.end("dataset")
     launch = {**config.get("accelerate_launch_args", {}), "num_processes": group.size}
@@ -70,7 +67,7 @@ def _data(settings: dict[str, Any], config: dict[str, Any], group: Group) -> dic
         if settings["steps"] and (steps + 1) * batch < dataset.size:
             sample = (steps + 1) * batch
             if "worst_batch" in settings["rehearse"]:
-                longest = dataset.longest(int(config["per_device_train_batch_size"]))
+                longest = dataset.longest(defaults.global_batch({**config, "gradient_accumulation_steps": 1}, 1))
             sizes = {"rows": sample + len(longest), "of": dataset.size, "longest": len(longest)}
             settings["sample"] = {**sizes, "steps_an_epoch": dataset.size // batch}
     convert = not config.get("data_formatter_template") and config.get("dataset_text_field", "output") == "output"

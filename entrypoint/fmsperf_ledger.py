@@ -20,7 +20,7 @@ INTERVAL_SECONDS = 0.5
 FIRST_STEPS = 3
 """These are written at once, as a sign of life."""
 # Every so many steps, the dearer readings are taken.
-IN_USE_STEPS, DETAILED_STEPS, LATER_IN_USE_STEPS, CHILDREN_STEPS = 3, 60, 10, 200
+IN_USE_STEPS, DETAILED_STEPS, LATER_IN_USE_STEPS, CHILDREN_STEPS = 3, 300, 10, 200
 Entry = tuple[dict[str, Any], dict[str, list[Any]]]
 """A record, and the terms of the sums that it still lacks."""
 

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import os
-import re
 import resource
 import sys
-from contextlib import suppress
-from pathlib import Path
 from time import perf_counter
 from typing import Any, Callable
 

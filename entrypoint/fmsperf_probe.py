@@ -19,6 +19,7 @@ from typing import Any, Callable, ClassVar, NoReturn
 
 import fmsperf_environment as environment
 import fmsperf_explain as explain
+import fmsperf_ran
 from fmsperf_ledger import Ledger, optional
 from fmsperf_meters import CudaMeter, HostMeter, count_tokens
 from fmsperf_records import emit, note, phases, read_settings, send
@@ -77,7 +78,7 @@ class Probe:
         if self.rank == 0:
             self._describe(world)
         phases.end("setup")
-        where = {"rank": self.rank, "world": world, "device": self._device.type}
+        where = {"rank": self.rank, "world": world, "device": self._device.type, "pid": os.getpid()}
         emit("begin", **where, time=time.time(), planned_steps=planned_steps, phases=phases.seconds)
         self.step = 0
         explain.begin_training(self.rank, self._device)
@@ -143,6 +144,7 @@ class Probe:
         if error or self._peaks is None:
             self.ledger.peaks()
         explain.report(error)
+        self._report_imports()
 
     @harmless
     def keep_peaks(self) -> None:
@@ -152,14 +154,15 @@ class Probe:
             self.ledger.peaks()
             self._peaks = self.meter.peaks()
 
-    def report_part(self, part: str, count: int, seconds: float, with_memory: bool = True) -> None:
+    def report_part(self, part: str, count: int, seconds: float, with_memory: bool = True, **more: Any) -> None:
         """What the full run spends on a part that it does `count` times."""
         raised = {}
         if with_memory and self._peaks:
             before, self._peaks = self._peaks, self.meter.peaks()
             peaks = {name: self._peaks.get(name) for name in ("peak_host_memory", "peak_gpu_memory")}
             raised = {name: peak for name, peak in peaks.items() if peak and peak > before[name]}
-        emit("rehearsed", rank=self.rank, part=part, count=count, seconds=seconds, **raised)
+        emit("rehearsed", rank=self.rank, part=part, count=count, seconds=seconds, **raised, **more)
+        explain.enter("")
 
     @harmless
     def finish(self, stopped: bool, metrics: dict[str, Any]) -> None:
@@ -173,6 +176,10 @@ class Probe:
         self.recording, self.finished = False, True
         if last:
             self._park()
+
+    @optional
+    def _report_imports(self) -> None:
+        fmsperf_ran.report_imports()
 
     @optional
     def _describe(self, world: int) -> None:

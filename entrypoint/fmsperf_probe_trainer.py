@@ -6,6 +6,7 @@ import functools
 from time import perf_counter
 from typing import Any
 
+import fmsperf_ran
 from fmsperf_arguments import effective
 from fmsperf_ledger import optional
 from fmsperf_probe import Probe, harmless
@@ -125,6 +126,7 @@ class TrainerAdapter:
     def _describe(self, args: Any, state: Any) -> None:
         workload = self.probe.settings["workload"]
         emit("arguments", arguments=effective(args))
+        fmsperf_ran.describe_trainer(self.trainer)
         if state.global_step:
             note("resumed", f"Training resumed from a checkpoint at step {state.global_step} of {state.max_steps}.")
         method = workload["args"].get("peft_method")

@@ -53,7 +53,7 @@ class Recurring:
         args, state = self.trainer.args, self.trainer.state
         self._loader, self.held_back = loader, held_back
         self._steps_an_epoch = (self.probe.settings.get("sample") or {}).get("steps_an_epoch") or _steps(loader, args)
-        self._epochs = math.ceil(state.max_steps / (self._steps_an_epoch or state.max_steps))
+        self._epochs: int = math.ceil(state.max_steps / (self._steps_an_epoch or state.max_steps))
         self.counts = {part: schedule.count(args, state, part, self._epochs) for part in schedule.FLAGS}
         if CYCLE % (schedule.interval(args, state, "logging") or CYCLE + 1) == 0:
             self.counts["logging"] = 0

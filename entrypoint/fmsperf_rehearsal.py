@@ -18,6 +18,7 @@ import fmsperf_explain as explain
 import fmsperf_longest as longest
 import fmsperf_preparation as preparation
 import fmsperf_schedule as schedule
+from fmsperf_meters import count_tokens
 from fmsperf_probe import Probe
 from fmsperf_records import emit, not_covered
 from fmsperf_recurring import CYCLE, Recurring
@@ -59,7 +60,9 @@ class Rehearsal:
                 self._kept[self.probe.step + 1].append((copy.copy(given[0]), *given[1:]))
             return given
         substitute = self._substitutes.pop(0) if self._substitutes else None
-        return given if substitute is None else substitute if isinstance(substitute, tuple) else (substitute, *given[1:])
+        return (
+            given if substitute is None else substitute if isinstance(substitute, tuple) else (substitute, *given[1:])
+        )
 
     def step_ended(self, seconds: float) -> None:
         self._step_times.append(seconds)
@@ -76,6 +79,7 @@ class Rehearsal:
         if self._to_repeat:
             self._repeat(self._to_repeat.pop(0))
             return
+        explain.enter("")
         self.probe.keep_peaks()
         if "worst_batch" in self._asked:
             self._asked.remove("worst_batch")
@@ -105,7 +109,8 @@ class Rehearsal:
         explain.enter("worst_batch")
         # As the last micro-batch, it meets the gradients of the others.
         self._substitutes = [None] * (args.gradient_accumulation_steps - 1) + [worst]
-        self._after_step = lambda: self.probe.report_part("worst_batch", 1, 0.0)
+        shape = count_tokens(worst)[1] or None
+        self._after_step = lambda: self.probe.report_part("worst_batch", 1, 0.0, shape=shape)
         return True
 
     def _provoke_the_rest(self) -> None:

@@ -23,7 +23,16 @@ class Node:
         workload = dict(workload)
         if "trainer" not in workload:
             workload = {"trainer": "command", "command": STANDIN} | workload
-        defaults = {"packages": [], "steps": 5, "seed": 42, "gate": None, "profile": False, "rehearse": [], "repeat": []}
+        defaults = {
+            "packages": [],
+            "steps": 5,
+            "seed": 42,
+            "gate": None,
+            "profile": False,
+            "rehearse": [],
+            "repeat": [],
+            "compared": [],
+        }
         written = defaults | settings | {"workload": Workload.model_validate(workload).model_dump(mode="json")}
         (folder / "settings.json").write_text(json.dumps(written))
         self.log, self.work, self.gate = folder / "log", folder / "work", folder / "gate"

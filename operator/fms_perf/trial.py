@@ -50,6 +50,8 @@ class Part(Record):
     peak_host_memory: int | None = None
     peak_gpu_memory: int | None = None
     """Only where it raised the peak."""
+    shape: int | None = None
+    """Of the worst batch."""
 
 
 class Rank(Record):
@@ -95,6 +97,8 @@ class Environment(Record):
     python: str | None = None
     cuda: str | None = None
     nccl: str | None = None
+    libraries: dict[str, str] | None = None
+    """The GPU libraries that the trainer loaded, such as `libnccl`: the wheel and its version, or the file's name."""
     driver: str | None = None
     gpu: str | None = None
     gpu_memory: int | None = None
@@ -148,6 +152,10 @@ class Measurement(Record):
     gpu: list[GpuSeries] = []
     profile: dict[str, Any] | None = None
     """The profiler's record, from the first rank."""
+    ran: dict[str, str] = {}
+    """What ran, in words: `job`, `trainer`, `model`, `data`, `batch`, `precision`, `attention` and `files`."""
+    imported: dict[str, bool] = {}
+    """For each compared package, whether any process loaded it."""
     notes: list[Note] = []
     not_covered: list[str] = []
     """What the full run will meet, and this one could not rehearse."""

@@ -113,7 +113,9 @@ class Records:
             first = self._begins[min(self._begins)]
             fields["planned_steps"] = first.planned_steps
             phases |= {name: phases.get(name, 0) + seconds for name, seconds in first.phases.items()}
-        ranks = [] if self._detached else [self._rank(rank) for rank in sorted({*self._begins, *self._steps})]
+        ranks = (
+            [] if self._detached else [self._rank(rank) for rank in sorted({*self._begins, *self._steps, *self._peaks})]
+        )
         if steps := max((len(rank.seconds) for rank in ranks), default=0):
             fields |= {"probed": True, "steps": max([steps, *self._last_steps.values()])}
         gpu = [
@@ -125,7 +127,8 @@ class Records:
         ]
         environment = Environment(**self._environment) if self._environment else None
         found = {"ranks": ranks, "phases": phases, "gpu": gpu, "environment": environment, "notes": list(self._notes)}
-        found["not_covered"] = list(self._not_covered)
+        if self._not_covered:
+            fields["not_covered"] = list(self._not_covered)
         return fields | {name: value for name, value in found.items() if value}
 
     def _rank(self, rank: int) -> Rank:
@@ -180,6 +183,14 @@ class Records:
 
     def _on_arguments(self, record: dict[str, Any]) -> None:
         self._fields["arguments"] = _OBJECT.validate_python(record["arguments"])
+
+    def _on_ran(self, record: dict[str, Any]) -> None:
+        self._fields["ran"] = self._fields.get("ran", {}) | _TEXTS.validate_python(record["ran"])
+
+    def _on_imported(self, record: dict[str, Any]) -> None:
+        imported = self._fields.setdefault("imported", {})
+        for name, loaded in record["imported"].items():
+            imported[name] = imported.get(name, False) or bool(loaded)
 
     def _on_profile(self, record: dict[str, Any]) -> None:
         self._fields["profile"] = _OBJECT.validate_python(record["profile"])

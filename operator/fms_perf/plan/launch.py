@@ -31,7 +31,8 @@ class Launch:
     """Launches of different lanes run side by side, and must not share a node."""
     gate: int | None = None
     """In a concurrent round: wait after this many steps until released, and train on past `steps` until stopped."""
-    profile: bool = False
+    profile: tuple[str, ...] = ()
+    """What an unscored trial profiles: `startup`, `steps`, `slowing`, `memory`, `leak`, or parts that it rehearses."""
     rehearse: tuple[Rehearsal, ...] = ()
     """What a trial that stops early provokes after its timed steps, where the run's own settings call for it."""
     repeat: range = range(0)
@@ -58,6 +59,7 @@ class Launch:
         return {
             "workload": self.workload.model_dump(mode="json"),
             "packages": list(self.variant.packages),
+            "compared": self.spec.named_packages,
             "steps": self.steps,
             "seed": self.seed,
             "gate": self.gate,

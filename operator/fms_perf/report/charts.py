@@ -7,7 +7,7 @@ from functools import partial
 
 from fms_perf import units
 from fms_perf.judge.measuring import figures
-from fms_perf.report import comparisons, devices, history, plots
+from fms_perf.report import comparisons, devices, plots
 from fms_perf.report.blocks import tone
 from fms_perf.report.plots import Format, Line, Lines, Row, Rows
 from fms_perf.result import order
@@ -66,7 +66,7 @@ def runs(result: Result) -> Iterator[Rows]:
                     Row(comparison.baseline, label(metric.baseline), 0, dots=metric.baseline_runs),
                     Row(comparison.candidate, label(metric.candidate), 1, dots=metric.candidate_runs),
                 ]
-                x = plots.axis([*metric.baseline_runs, *metric.candidate_runs], label, _unit(name))
+                x = plots.axis([*metric.baseline_runs, *metric.candidate_runs], label, plots.unit(name))
                 yield Rows(f"Every run: {units.label(name)}", units.cell(comparison.cell), x, rows)
 
 
@@ -147,18 +147,8 @@ def scaling(result: Result) -> list[Lines]:
     return _lines("Efficiency", "By GPUs.", [Line(i, curves[n]) for i, n in enumerate(names)], names, "{:.0%}".format)
 
 
-def trend(results: Sequence[Result]) -> Iterator[Rows]:
-    leading = ((result, order.worst_first(result.comparisons)[:1]) for result in reversed(results))
-    speeds = [(history.when(result), order.speed(worst[0])) for result, worst in leading if worst]
-    yield from _intervals("Speed, newest first", [(label, speed) for label, speed in speeds if speed])
-
-
 def _lines(title: str, caption: str, lines: list[Line], legend: list[str], y: Format, unit: float = 1) -> list[Lines]:
     if not lines:
         return []
     xs, ys = zip(*(point for line in lines for point in line.points), strict=True)
     return [Lines(title, caption, plots.axis(xs, "{:,.0f}".format, whole=True), plots.axis(ys, y, unit), lines, legend)]
-
-
-def _unit(metric: str) -> float:
-    return 2**20 if metric.endswith("_memory") else 1
