@@ -41,7 +41,8 @@ def draw(result: Result, summary: str) -> str:
     root.append(suite)
     ElementTree.indent(root)
     # In ASCII, the declaration holds whatever the encoding of standard output is.
-    return ElementTree.tostring(root, encoding="us-ascii", xml_declaration=True).decode() + "\n"
+    document: bytes = ElementTree.tostring(root, encoding="us-ascii", xml_declaration=True)
+    return document.decode() + "\n"
 
 
 def _cases(result: Result) -> Iterator[tuple[str, str, str, str]]:

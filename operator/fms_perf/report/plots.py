@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from fms_perf import units
+
 Format = Callable[[float], str]
 _MOST_POINTS = 300
 _LEAST_SPAN = 0.08
@@ -39,9 +41,10 @@ def axis(
     return Axis(bare.low, bare.high, [(bare.at(mark), label(mark)) for mark in marks])
 
 
-def unit(metric: str) -> float:
-    """That of which the marks on a metric's axis are round numbers."""
-    return 2**20 if metric.endswith("_memory") else 1
+def unit(metric: str, largest: float = 0) -> float:
+    """That of which the marks on a metric's axis are round numbers: the unit in which its largest value is shown."""
+    sizes = {"MiB": 2**20, "GiB": 2**30, "min": 60, "h": 3600}
+    return sizes.get(units.figure(metric, largest).rpartition(" ")[2], 1)
 
 
 @dataclass(frozen=True)

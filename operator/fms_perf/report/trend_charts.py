@@ -80,7 +80,7 @@ def _change(result: Result, step: Step) -> tuple[str, ...]:
 def _timelines(places: Sequence[tuple[int, Result, Step]], results: Sequence[Result]) -> Iterator[Timeline]:
     """Runs are spaced evenly, however far apart they were."""
     bare = Axis(-0.5, len(results) - 0.5, [])
-    marked = sorted({round(quarter * (len(results) - 1) / 3) for quarter in range(4)})
+    marked = sorted({0, (len(results) - 1) // 2, len(results) - 1})
     one_day = history.when(results[0])[:10] == history.when(results[-1])[:10]
     labels = [history.when(results[at])[slice(11, 16) if one_day else slice(10)] for at in marked]
     x = Axis(bare.low, bare.high, list(zip(map(bare.at, marked), labels, strict=True)))
@@ -92,9 +92,9 @@ def _timelines(places: Sequence[tuple[int, Result, Step]], results: Sequence[Res
         values = [value for point in points for value in (point.value, point.baseline) if value is not None]
         # One wide interval must not squeeze the rest: it runs off the edge instead.
         slack = max(max(values) - min(values), abs(max(values)) / 10) / 2
-        ends = [end for point in points for end in point.interval or ()]
+        ends = [end for point in points for end in (*(point.interval or ()), point.limit or point.value)]
         values += [end for end in ends if min(values) - slack <= end <= max(values) + slack]
-        y = plots.axis(values, partial(units.figure, name), plots.unit(name))
+        y = plots.axis(values, partial(units.figure, name), plots.unit(name, max(values)))
         title = units.label(name)
         yield Timeline(title[0].upper() + title[1:], _largest_rise(points), x, y, 100 / len(results), points)
 
