@@ -1,6 +1,5 @@
-"""The chart, installed as a user would, with an image made of this checkout and its environment."""
+"""The chart, installed as a user would, with the image that the Containerfile builds."""
 
-import compileall
 import hashlib
 import json
 import os
@@ -20,7 +19,7 @@ from packaging.requirements import Requirement
 from tests.lab.cluster import kubectl, wait_until
 
 ROOT = Path(__file__).parents[2]
-SITE = f"opt/python/lib/python{sysconfig.get_python_version()}/site-packages"
+SITE = f"opt/app-root/lib/python{sysconfig.get_python_version()}/site-packages"
 # The image's root is read-only, so what is not compiled beforehand is compiled at every start.
 _IMPORTS = """
 import cyclopts, filelock, jinja2, kopf, kubernetes, packaging.requirements, prometheus_client, rich.table, scipy.stats
@@ -40,22 +39,24 @@ def await_crd():
 
 
 def install_crd():
-    kubectl("apply", "-f", ROOT / "manifests/crd.yaml")
+    """What an administrator does for a namespace's admin."""
+    kubectl("apply", "-f", ROOT / "manifests/crd.yaml", "-f", ROOT / "manifests/user-roles.yaml")
     await_crd()
 
 
-def _distributions(name, extras, found):
+def _distributions(name, extras, known):
     for requirement in map(Requirement, metadata.requires(name) or ()):
         wanted = not requirement.marker or any(requirement.marker.evaluate({"extra": extra}) for extra in ("", *extras))
-        if wanted and (distribution := metadata.distribution(requirement.name)).name not in found:
-            found[distribution.name] = distribution
-            _distributions(requirement.name, requirement.extras, found)
-    return found
+        if wanted and (distribution := metadata.distribution(requirement.name)).name not in known:
+            known[distribution.name] = distribution
+            _distributions(requirement.name, requirement.extras, known)
+    return known
 
 
 def _dependency_layer():
-    """The name of a cached layer with what `fms-perf[operator]` needs, copied from this environment."""
+    """The name of a cached layer with what builds and runs `fms-perf[operator]`, copied from this environment."""
     needed = _distributions("fms-perf", ["operator"], {})
+    needed |= _distributions("hatchling", [], {"hatchling": metadata.distribution("hatchling")})
     pins = sorted(f"{name}=={distribution.version}" for name, distribution in needed.items())
     lab = Path(os.environ["FMS_PERF_LAB_CACHE"])
     layer = lab / "layers" / f"operator-{hashlib.sha256(repr([SITE, pins, _IMPORTS]).encode()).hexdigest()[:12]}"
@@ -67,7 +68,9 @@ def _dependency_layer():
                     (site / file).parent.mkdir(parents=True, exist_ok=True)
                     shutil.copy2(file.locate(), site / file)
             subprocess.run([sys.executable, "-S", "-E", "-c", _IMPORTS], cwd=site, check=True)
+            site.chmod(0o777)  # pip installs here, as the image's user
             with tarfile.open(tar, "w") as archive:
+                archive.add(site, "opt/app-root", recursive=False)
                 archive.add(site, SITE)
             with tar.open("rb") as data:
                 blob = tar.replace(lab / "blobs/sha256" / hashlib.file_digest(data, "sha256").hexdigest())
@@ -75,18 +78,28 @@ def _dependency_layer():
     return layer.name
 
 
+def _base_image(images):
+    """Stands in for the Containerfile's: Python and pip for the user 1001. The lab has no index, so it also has the
+    dependencies."""
+    # Wheels leave these to the system.
+    system = Path("/usr/lib", sysconfig.get_config_var("MULTIARCH"))
+    files = {f"usr/lib/{name}": system / name for name in ("libstdc++.so.6", "libgcc_s.so.1", "libz.so.1")}
+    env = {"PATH": "/opt/app-root/bin:/opt/python/bin:/usr/bin:/bin", "PYTHONUSERBASE": "/opt/app-root"}
+    env |= {"PIP_NO_INDEX": 1, "PIP_NO_BUILD_ISOLATION": 0}  # pip reads the 0 as "do not isolate"
+    layers = ["system", f"python-{sysconfig.get_python_version()}", _dependency_layer()]
+    return images.push("fms-perf:base", layers, env, files, None, {"User": "1001"})
+
+
 @cache
 def operator_image(images):
-    script = "#!/opt/python/bin/python\nfrom fms_perf.cli.app import main\nmain()\n"
-    files = {f"{SITE}/fms_perf": ROOT / "operator/fms_perf", "opt/python/bin/fms-perf": script}
-    files[f"{SITE}/fms_perf-0.dist-info/METADATA"] = metadata.distribution("fms-perf").read_text("METADATA")
-    # Wheels leave these to the system.
-    for library in "libstdc++.so.6", "libgcc_s.so.1", "libz.so.1":
-        files[f"usr/lib/{library}"] = Path("/usr/lib", sysconfig.get_config_var("MULTIARCH"), library)
-    compileall.compile_dir(ROOT / "operator", quiet=2)
-    layers = ["system", f"python-{sysconfig.get_python_version()}", _dependency_layer()]
-    reference = images.push("fms-perf:test", layers, {}, files, None)
-    subprocess.run(["crane", "mutate", reference, "--entrypoint=fms-perf"], check=True, capture_output=True)
+    """Builds the Containerfile without a daemon, once for each lab."""
+    reference, lab = f"{images.registry}/fms-perf:test", Path(os.environ["FMS_PERF_LAB"])
+    storage = f"--root={lab}/buildah", f"--runroot={lab}/buildah-run", "--storage-driver=overlay"
+    with FileLock(lab / "buildah.lock"):
+        if kubectl("digest", reference, program="crane", check=False).returncode:
+            options = "--isolation=chroot", "--tls-verify=false", f"--from={_base_image(images)}", f"--tag={reference}"
+            kubectl(*storage, "build", *options, ROOT, program="buildah")
+            kubectl(*storage, "push", "--tls-verify=false", reference, program="buildah")
     return reference
 
 
@@ -120,9 +133,9 @@ class Release:
     def helm(self, *arguments, **options):
         return self.namespace.kubectl(*arguments, program="helm", **options)
 
-    def deploy(self, verb="install", **values):
+    def deploy(self, verb="install", *flags, **values):
         self.values |= values
-        self.helm(verb, "fms-perf", ROOT / "charts/fms-perf", "--values=-", input=json.dumps(self.values))
+        self.helm(verb, "fms-perf", ROOT / "charts/fms-perf", "--values=-", *flags, input=json.dumps(self.values))
 
     def ready(self):
         """The operator's pod, once it answers its probe."""
@@ -130,8 +143,8 @@ class Release:
         return self.pods()[0]
 
     def pods(self):
-        found = self.namespace.get("pods", "-l", "app.kubernetes.io/component=operator")
-        return [pod for pod in found if "deletionTimestamp" not in pod["metadata"]]
+        pods = self.namespace.get("pods", "-l", "app.kubernetes.io/component=operator")
+        return [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
 
     def image(self, name, step):
         """An image whose trainer takes this many seconds a step."""

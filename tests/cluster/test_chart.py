@@ -43,14 +43,17 @@ def test_bad_values_are_refused_by_name(values, named):
     assert refused.returncode and named in refused.stderr
 
 
-def test_the_role_has_what_the_backends_need_and_little_else():
-    granted = {
+def granted(values):
+    return {
         (group, resource, verb)
-        for rule in rendered({})["Role"]["rules"]
+        for rule in rendered(values)["Role"]["rules"]
         for group in rule["apiGroups"]
         for resource in rule["resources"]
         for verb in rule["verbs"]
     }
+
+
+def test_the_role_has_what_the_backends_need_and_little_else():
     needed = {
         (resource.group, f"{resource.plural}/{part}".rstrip("/"), verb)
         for backend in resources.JOB_RESOURCES
@@ -58,8 +61,12 @@ def test_the_role_has_what_the_backends_need_and_little_else():
         for verb in verbs
     }
     own = {("fms-perf.dev", "benchmarks", "list"), ("fms-perf.dev", "benchmarks", "watch")}
-    own |= {("fms-perf.dev", "benchmarks/status", "patch"), ("", "events", "create"), ("", "resourcequotas", "list")}
-    assert granted == needed | own
+    own |= {("fms-perf.dev", "benchmarks/status", "patch"), ("", "events", "create")}
+    optional = {("", "resourcequotas", "list"), ("", "limitranges", "list")}
+    optional |= {("", "pods", "get"), ("metrics.k8s.io", "pods", "get")}
+    optional |= {("trainer.kubeflow.org", "trainingruntimes", verb) for verb in ("create", "patch", "delete")}
+    assert granted({}) == needed | own | optional
+    assert {resource for _, resource, _ in granted({}) - granted({"crds": {"install": False}})} == {"trainingruntimes"}
 
 
 def test_every_option_at_once_is_valid_under_the_restricted_profile(namespace):
@@ -97,7 +104,7 @@ def test_the_example_alert_fires_in_prometheus(lab, tmp_path):
     rules = yaml.safe_load((ROOT / "manifests/examples/alert.yaml").read_text())["spec"]
     (tmp_path / "rules.json").write_text(json.dumps(rules))
     scrape = {"job_name": "operator", "static_configs": [{"targets": [f"127.0.0.1:{server.server_port}"]}]}
-    config = {"global": {"scrape_interval": "1s", "evaluation_interval": "1s"}, "rule_files": ["rules.json"]}
+    config = {"global": {"scrape_interval": "200ms", "evaluation_interval": "200ms"}, "rule_files": ["rules.json"]}
     (tmp_path / "prometheus.yml").write_text(json.dumps(config | {"scrape_configs": [scrape]}))
 
     def alerts():

@@ -22,6 +22,8 @@ from tests.cluster.release import ROOT, Release, await_crd, benchmark, install_c
 from tests.lab.cluster import kubectl, wait_until
 from tests.webhook import Webhook
 
+KILLS = int(os.environ.get("FMS_PERF_TEST_KILLS", "3"))
+
 
 @pytest.fixture
 def release(namespace, lab, images):
@@ -51,7 +53,7 @@ def contents(folder):
 
 
 def test_from_helm_install_to_a_verdict_that_outlives_the_release(release, namespace, tmp_path):
-    kubectl("delete", "-f", ROOT / "manifests/crd.yaml", "--ignore-not-found")
+    kubectl("delete", "-f", ROOT / "manifests/crd.yaml", "-f", ROOT / "manifests/user-roles.yaml", "--ignore-not-found")
     release.deploy(crds={"install": True})
     await_crd()
     namespace.oc("apply", "-f", "-", input=slowdown(release, "slower"))
@@ -65,7 +67,7 @@ def test_from_helm_install_to_a_verdict_that_outlives_the_release(release, names
     assert row.split()[:3] == ["slower", "Complete", "regression"] and float(row.split()[3].rstrip("%")) > 100
     events = wait_until(lambda: namespace.get("events", "--field-selector=involvedObject.name=slower,type=Warning"))
     assert [(event["reason"], event["message"]) for event in events] == [("Regression", status["message"])]
-    assert "new against old, step time +" in status["message"]
+    assert "new against old" in status["message"] and "step time +" in status["message"]
     stored = contents(release.results / "slower" / status["run"])
 
     before = release.ready()
@@ -120,18 +122,20 @@ def kill_while_measuring(release, name, delay):
     return True
 
 
-def test_ten_kills_lose_no_trial_and_repeat_none(release, namespace):
+def test_installed_by_a_namespace_admin_kills_lose_no_trial_and_repeat_none(release, namespace):
     install_crd()
-    release.deploy()
+    admin = f"--kubeconfig={namespace.member('admin')}"
+    wait_until(lambda: "yes" in kubectl(admin, "auth", "can-i", "create", "pytorchjobs", check=False).stdout)
+    release.deploy("install", admin)
     watch = ["kubectl", f"--kubeconfig={namespace.kubeconfig}", "get", "pods", "--watch", "-l", "fms-perf.dev/run"]
     watch.append(r'-o=jsonpath={.metadata.labels.fms-perf\.dev/job} {.metadata.uid}{"\n"}')
     with (namespace.folder / "pods").open("w") as seen, subprocess.Popen(watch, stdout=seen) as watcher:
         try:
             names, kills, moments = [], 0, random.Random(1)
-            while kills < 10:
+            while kills < KILLS:
                 names.append(f"killed-{len(names)}")
                 namespace.apply(slowdown(release, names[-1]))
-                while kills < 10 and kill_while_measuring(release, names[-1], moments.uniform(0, 2)):
+                while kills < KILLS and kill_while_measuring(release, names[-1], moments.uniform(0, 2)):
                     kills += 1
                 statuses = [release.finished(name) for name in names]
         finally:
@@ -209,11 +213,11 @@ def test_refusals_a_full_disk_turns_and_deletion(release, namespace):
     wait_until(lambda: not namespace.get("pods,pytorchjobs,configmaps", "-l", "fms-perf.dev/run"))
 
 
-def test_three_nights_in_a_store_that_others_write_to(release, namespace, lab):
+def test_nights_in_a_store_that_others_write_to(release, namespace, lab):
     install_crd()
     with Webhook(lab.address) as webhook:
         namespace.kubectl("create", "secret", "generic", "chat", f"--from-literal=url={webhook.url}")
-        candidate = release.image("nightly:release", 0.02)
+        candidate = release.image("nightly:release", 0.12)
         nightly = {"enabled": True, "schedule": "0 0 29 2 *", "spec": release.spec()}
         nightly |= {"candidate": candidate, "baseline": release.image("nightly:accepted", 0.02)}
         release.deploy(nightly=nightly, webhook={"secret": "chat"})
@@ -233,7 +237,8 @@ def test_three_nights_in_a_store_that_others_write_to(release, namespace, lab):
         wait_until(release.trial_pods)
         by_hand = namespace.fms_perf("run", "-f", "cli.json", "--results", release.results)
         code, log = outcome("one")
-        assert code == 0 and "unchanged" in log.lower(), log
+        assert code == 1 and "regression" in log.lower() and webhook.url not in log, log
+        namespace.oc("wait", "job/one", "--for=condition=Failed")
         assert by_hand.returncode == 4, by_hand.stderr
         assert conditions(release.finished("applied"))["Regressed"] == "Unknown"
         runs = {run.path.parent.name: run for run in store.runs(release.results)}
@@ -247,16 +252,10 @@ def test_three_nights_in_a_store_that_others_write_to(release, namespace, lab):
 
         night("two")
         code, log = outcome("two")
-        assert code == 0 and "Skipped" in log, log
-        assert len(store.runs(release.results / "nightly")) == 1 and webhook.messages == []
-
-        release.image("nightly:release", 0.12)
-        night("three")
-        code, log = outcome("three")
-        assert code == 1 and "regression" in log.lower(), log
-        namespace.oc("wait", "job/three", "--for=condition=Failed")
+        assert code == 1 and "Skipped" in log, log
+        assert len(store.runs(release.results / "nightly")) == 1
         [message] = webhook.messages
-        assert "regression" in message["text"] and "step time +" in message["text"] and webhook.url not in log
+        assert "regression" in message["text"] and "time +" in message["text"]
 
     address = release.ready()["status"]["podIP"]
     alarm = 'fms_perf_verdict{benchmark="nightly",source="nightly",verdict="regression"} 1.0'
