@@ -2,15 +2,34 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint generate browser
+# Side by side, since much of the tests' time is waiting. Each part's output comes whole when it ends.
+TOGETHER := --jobs --keep-going --no-print-directory $(if $(filter output-sync,$(.FEATURES)),--output-sync=target)
+# Each part of the cluster tests has a lab of its own. A cluster that is given has room for one part.
+LABS ?= $(if $(FMS_PERF_TEST_KUBECONFIG),1,2)
+CLUSTER := $(addprefix cluster-,$(shell seq $(LABS)))
+
+.PHONY: demo check test lint unit integration $(CLUSTER) generate browser
 
 # The demo's candidate is slower, so exit code 1, a regression, is success here.
 demo: .venv/installed
 	$(BIN)/fms-perf compare-images transformers==4.37.2 transformers==4.38.2 --name demo; test $$? = 1
 
-test: lint browser
-	$(BIN)/pytest tests/unit tests/integration
-	tests/lab/run-tests
+# Needs no network once the environment is installed.
+check:
+	@$(MAKE) $(TOGETHER) lint unit
+
+test:
+	@$(MAKE) $(TOGETHER) lint unit integration $(CLUSTER)
+
+unit: .venv/installed-dev
+	$(BIN)/pytest -q tests/unit
+
+integration: .venv/installed-dev browser
+	$(BIN)/pytest -q --durations=10 tests/integration
+
+# After the browser, since only one apt-get can run at a time.
+$(CLUSTER): cluster-%: .venv/installed-dev browser
+	tests/lab/run-tests -q --durations=10 --shard=$*/$(LABS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -40,7 +40,7 @@ def described(benchmark: Benchmark, judged: Result, trials: Sequence[Trial]) -> 
         "name": benchmark.metadata.name,
         "kind": _kind(benchmark.spec),
         "device_seconds": sum(trial.device_seconds for trial in trials),
-        "ran": what_ran(trials) if "ran" in Trial.model_fields else {},
+        "ran": what_ran(trials),
     }
     return masked_record(judged).model_copy(update=about)
 

@@ -8,9 +8,11 @@ from fms_perf.backends.base import Backend
 from fms_perf.engine import finishing, limits, rounds
 from fms_perf.engine.gpu import GpuFetcher, GpuSource
 from fms_perf.engine.pins import Pins
+from fms_perf.errors import UsageError
 from fms_perf.plan import for_spec
 from fms_perf.plan.bisect.overlays import Sources
 from fms_perf.plan.launch import Round
+from fms_perf.redaction import given
 from fms_perf.result.model import Result
 from fms_perf.spec.benchmark import Benchmark
 from fms_perf.spec.rules import ConfigOf
@@ -49,6 +51,8 @@ def measure(
 
     `progress` is called many times a second. Whatever it raises, like Ctrl-C, removes the running jobs on its way out.
     """
+    if lost := given.lost_settings(benchmark.document()):
+        raise UsageError(f"env.{lost[0]} was blanked when this was stored. Give it again: --set env.{lost[0]}=VALUE.")
     benchmark = finishing.safely_named(benchmark)
     spec = benchmark.spec
     plan = for_spec(spec, config_of, sources)

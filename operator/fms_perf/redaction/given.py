@@ -47,6 +47,8 @@ class Secret(NamedTuple):
     """By its name or shape, and not merely for standing in `env`."""
     varied: bool = False
     """It tells cells of a matrix or variations of a sweep apart."""
+    inner: bool = False
+    """It is part of another, as a password is of a login."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,13 @@ def secrets_in(document: Any) -> Iterator[Secret]:
         secrets = _in_words(value) if isinstance(value, list) else _in_value(place, str(value))
         for secret in secrets:
             if not _SWITCH.fullmatch(secret.value) and not shapes.is_stand_in(secret.value):
-                yield secret._replace(varied=place.varied)
+                yield secret._replace(varied=place.varied and not secret.inner)
+
+
+def lost_settings(document: Any) -> list[str]:
+    """The variables that a stored Benchmark has only a blank for, although their names do not call them secrets."""
+    blanked = (place for place, value in _values(document) if re.fullmatch(r"\*\*\*\d*", str(value)))
+    return [place.name for place in blanked if place.holds == "env" and not shapes.names_a_secret(place.name)]
 
 
 def labels_in(document: Any) -> list[str]:
@@ -115,13 +123,19 @@ def _in_value(place: Place, value: str) -> Iterator[Secret]:
         return
     if shapes.names_a_secret(place.name) and not _SPECIAL_TOKEN.fullmatch(value):
         yield Secret(value)
+        yield from (Secret(part, inner=True) for part in _tokens_in_path(value))
     elif _RANDOM.fullmatch(value):
         yield Secret(value, certain=False)
     elif place.holds == "env" and _ADDRESS.fullmatch(value):
-        path = value.partition("?")[0].rpartition("@")[2].removeprefix(value.partition("//")[0] + "//").split("/")[1:]
-        yield from (Secret(part, False) for part in path if len(part) >= 16 or _LETTERS_AND_DIGITS.fullmatch(part))
+        yield from (Secret(part, certain=False) for part in _tokens_in_path(value))
     elif place.holds == "env" and not _is_setting(place.name, value):
         yield Secret(value, certain=False)
+
+
+def _tokens_in_path(value: str) -> list[str]:
+    """Webhooks and some package indexes carry their token in the path of their address."""
+    parts = value.partition("?")[0].split("/")[3:] if _ADDRESS.fullmatch(value) else []
+    return [part for part in parts if len(part) >= 16 or _LETTERS_AND_DIGITS.fullmatch(part)]
 
 
 def _is_setting(name: str, value: str) -> bool:
@@ -137,9 +151,10 @@ def _in_text(text: str, *, code: bool) -> Iterator[Secret]:
             continue
         yield Secret(value)
         if match["login"] and (password := value.partition(":")[2]):
-            yield from (Secret(password), Secret(unquote(password)))
+            yield from (Secret(password, inner=True), Secret(unquote(password), inner=True))
         if match["query"]:
-            yield from (Secret(part) for pair in value.split("&") if len(part := pair.partition("=")[2]) >= 12)
+            parameters = (pair.partition("=")[2] for pair in value.split("&"))
+            yield from (Secret(parameter, inner=True) for parameter in parameters if len(parameter) >= 12)
     for match in shapes.named_values(text):
         value = match["value"].strip("'\"")
         quoted_password = value != match["value"] and not re.search("(?i)key|token", match["flag"] or match["name"])
