@@ -117,6 +117,15 @@ def _compute_capability(gpu: fmsperf_gpu.Gpu) -> int | None:
     return None if minor is None else major.value
 
 
+def _tidy(folder: Path, output: Output) -> None:
+    """Removes what the trial wrote outside its scratch folder. A rehearsed save lists its folder before making it."""
+    with suppress(OSError):
+        for path in (folder / "to-remove").read_text().splitlines():
+            if Path(path).name.startswith("fms-perf-"):
+                shutil.rmtree(path, ignore_errors=True)
+    output.leave()
+
+
 def _stop(number: int, frame: object) -> None:
     _ignore_stop_signals()
     raise Stopped(number)
@@ -175,12 +184,12 @@ def main(arguments: list[str]) -> int:
             print(f"Held for debugging. The trial's files are in {folder}.", file=sys.stderr, flush=True)
         else:
             _ignore_stop_signals()
-            output.leave()  # Before the record on which the pod is deleted.
+            _tidy(folder, output)  # Before the record on which the pod is deleted.
         emit("exit", code=code)
         while held:
             time.sleep(1)
     except Stopped as stopped:
-        output.leave()
+        _tidy(folder, output)
         if code is None:
             code = 128 + stopped.args[0]
             emit("exit", code=code)

@@ -73,6 +73,14 @@ def for_variant(variant: Variant, among: Sequence[Variant] = (), like: Variant |
     return _environment(python, variant.packages, preferred, fresh=not variant.python)
 
 
+def check(variant: Variant) -> None:
+    """Raises NotInstalled if its interpreter is missing or its packages do not resolve. Installs nothing."""
+    if variant.python:
+        _interpreter(variant.python)
+    if variant.packages:
+        _compile(*variant.packages)
+
+
 def _base(named: str | None, packages: Packages, others: tuple[Packages, ...]) -> Path:
     return _interpreter(named) if named else _torch_environment(_torch_for(packages, others))
 

@@ -46,9 +46,10 @@ class LocalJob:
         environment = _environment(launch.spec, launch.variant)
         self._scratch = scratch.Scratch()
         self._work = self._scratch.path
+        programs = [f"{environment.overlay}/bin"] if environment.overlay else []
         variables = {
             **{name: value for name, value in os.environ.items() if name != "DATASET_REPLICATION"},
-            "PATH": os.pathsep.join([str(environment.python.parent), *os.get_exec_path()]),
+            "PATH": os.pathsep.join([*programs, str(environment.python.parent), *os.get_exec_path()]),
             "PYTHONPATH": os.pathsep.join(map(str, filter(None, [environment.overlay, os.environ.get("PYTHONPATH")]))),
             "CUDA_VISIBLE_DEVICES": ",".join(gpus),
             "NODE_NAME": socket.gethostname(),

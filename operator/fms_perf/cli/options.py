@@ -1,8 +1,10 @@
 """Flags that several commands share. Those of a Benchmark are shorthand for its fields."""
 
+import functools
 import shlex
 import sys
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -37,19 +39,23 @@ class ClusterFlags:
 
     def connect(self, benchmark: "Benchmark | None" = None) -> "Cluster":
         """As with kubectl, a document's own namespace stands where -n is not given."""
+        return self.in_namespace(benchmark.metadata.namespace if benchmark else None)
+
+    def in_namespace(self, default: str | None) -> "Cluster":
         from fms_perf.backends.kube import client
 
-        namespace = self.namespace or (benchmark.metadata.namespace if benchmark else None)
-        return client.connect(self.kubeconfig, self.context, namespace)
+        return client.connect(self.kubeconfig, self.context, self.namespace or default)
 
 
 @Parameter(name="*", group="Benchmark")
 @dataclass(frozen=True)
 class BenchmarkFlags:
+    from_job: Annotated[str | None, Parameter(name="--from", allow_leading_hyphen=True)] = None
+    """Run this PyTorchJob, TrainJob or Job with only its image changed: a file, or KIND/NAME on the cluster."""
     name: str | None = None
     """The name that results are stored under."""
     backend: Literal["pytorchjob", "trainjob", "job", "local"] | None = None
-    """By default pytorchjob for images, and local otherwise."""
+    """By default, for images, the first kind of job that the cluster offers; otherwise local."""
     repository: str | None = None
     """Where bare tags are. By default quay.io/modh/fms-hf-tuning."""
     trainer: Literal["fms", "builtin"] | None = None
@@ -57,7 +63,7 @@ class BenchmarkFlags:
     command: str | None = None
     """Run this command line as the trainer."""
     model: str | None = None
-    """A hub name or a folder. By default a small random Llama."""
+    """A hub name or a folder. By default a random Llama, sized for the device."""
     random_weights: bool | None = None
     """Build the model from its config alone."""
     dataset: str | None = None
@@ -90,8 +96,20 @@ class BenchmarkFlags:
     """Any field, as path=value, such as args.learning_rate=5e-5."""
 
     def benchmark(self, document: dict[str, Any], source: str = "") -> "Benchmark":
-        """The Benchmark in a document, with these flags laid over it."""
-        from fms_perf.spec import files
+        """The Benchmark in a document, with these flags laid over it, and the small files that it names."""
+        if self.from_job:
+            raise UsageError(
+                "--from cannot go with a Benchmark file or a sweep. Make the job into a Benchmark with "
+                "`fms-perf render --as benchmark --from ...`, and edit that."
+            )
+        return self._completed(document, source, folder=Path(source).parent)
+
+    def _completed(
+        self, document: dict[str, Any], source: str, folder: Path = Path(), in_pod: Collection[str] = ()
+    ) -> "Benchmark":
+        from fms_perf import redaction
+        from fms_perf.jobs import local_files
+        from fms_perf.spec import conflicts, files
 
         spec = document.setdefault("spec", {})
         for path, value in self._fields().items():
@@ -105,13 +123,61 @@ class BenchmarkFlags:
         if self.name:
             given = document.get("metadata")
             document["metadata"] = (given if isinstance(given, dict) else {}) | {"name": self.name}
-        return files.validate(document, source)
+        redaction.remember(document)  # before an error can quote a value
+        benchmark = files.validate(document, source)
+        conflicts.check(benchmark.spec)
+        return local_files.attached(benchmark, folder, in_pod)
 
     def comparing(self, arguments: list[str], cluster: ClusterFlags | None = None, **spec: Any) -> "Benchmark":
-        """The Benchmark of the images, packages or environments named on a command line."""
+        """The Benchmark of the images, packages or environments named on a command line.
+
+        One alone is compared with the image of the job that `--from` names.
+        """
         from fms_perf.spec import variant
 
+        if self.from_job:
+            is_alone = len(arguments) == 1 and not (self.concurrency or "," in (self.gpus or ""))
+            return self._of_job(arguments, cluster or CURRENT_CLUSTER, with_own_image=is_alone, **spec)
         return self.benchmark({"spec": {"variants": variant.from_arguments(arguments), **spec}})
+
+    def named(
+        self, arguments: list[str], filename: str | None, cluster: ClusterFlags, *, offline: bool = False
+    ) -> "Benchmark":
+        """For a command that takes variants, a Benchmark file or a job, and needs nothing to compare with."""
+        if filename:
+            return self.from_file(filename, arguments)
+        return self._of_job(arguments, cluster, offline=offline) if self.from_job else self.comparing(arguments)
+
+    def _of_job(
+        self,
+        arguments: list[str],
+        cluster: ClusterFlags,
+        *,
+        with_own_image: bool = False,
+        offline: bool = False,
+        **spec: Any,
+    ) -> "Benchmark":
+        """The Benchmark of the job that `--from` names. Packages without an image are laid over the job's."""
+        from fms_perf.jobs import convert, source
+        from fms_perf.spec import conflicts, named_files, variant
+
+        command = self._fields()["command"]
+        job = source.read(self.from_job or "", functools.cache(cluster.in_namespace), offline=offline)
+        converted = convert.convert(job, command, is_fms=self.trainer is not None)
+        if with_own_image or not arguments:
+            arguments = [converted.own_image(), *arguments]
+        variants = variant.from_arguments(arguments)
+        for named in variants:
+            if not named.keys() & {"image", "python"}:
+                named["image"] = converted.own_image()
+        document = converted.document
+        in_pod = set(named_files.words(document)) - set(named_files.words(command))
+        document["spec"] |= {"variants": variants, **spec}
+        if cluster.namespace:
+            document["metadata"]["namespace"] = cluster.namespace
+        for key in conflicts.OWN_DATA if self.dataset else ():
+            document["spec"]["workload"].get("args", {}).pop(key, None)
+        return replace(self, command=None)._completed(document, job.label, in_pod=in_pod)
 
     def from_file(self, name: str, variants: list[str] | None = None) -> "Benchmark":
         """The Benchmark in a file. Variants that are named on the command line replace its own."""

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from fms_perf.cli.options import NO_FLAGS, BenchmarkFlags, File
+from fms_perf.cli.options import CURRENT_CLUSTER, NO_FLAGS, BenchmarkFlags, ClusterFlags, File
 from fms_perf.errors import UsageError
 
 _MOST_JOBS = 2000
@@ -16,12 +16,12 @@ def render(
     filename: File | None = None,
     form: Annotated[Literal["jobs", "benchmark"], Parameter(name="--as")] = "jobs",
     runs: int = 1,
-    namespace: Annotated[str | None, Parameter(name=["--namespace", "-n"])] = None,
     flags: BenchmarkFlags = NO_FLAGS,
+    cluster: ClusterFlags = CURRENT_CLUSTER,
 ) -> None:
-    """Print manifests for `oc apply -f -`. Needs no cluster and no network.
+    """Print manifests for `oc apply -f -`. Needs no cluster and no network, except for --from KIND/NAME.
 
-    The jobs train to the end, or for decision.steps. `fms-perf collect` records them.
+    The jobs train to the end, or for decision.steps. `fms-perf collect` records them. -n writes a namespace into them.
 
     Parameters
     ----------
@@ -32,8 +32,6 @@ def render(
         A ConfigMap and a job for each image and cell, or the Benchmark resource for the operator.
     runs
         Jobs for each image and cell. An interval needs several.
-    namespace
-        Write this namespace into the manifests.
     """
     import itertools
 
@@ -42,11 +40,12 @@ def render(
     from fms_perf.clients import hub
     from fms_perf.spec import matrix
 
-    if not (images or filename):
+    if not (images or filename or flags.from_job):
         raise UsageError("Name either images or a Benchmark file (-f), as in `fms-perf render v2.8.2`.")
     if runs < 1:
         raise UsageError(f"--runs {runs}: it must be at least 1.")
-    benchmark = flags.from_file(filename, list(images)) if filename else flags.comparing(list(images))
+    benchmark = flags.named(list(images), filename, cluster, offline=True)
+    namespace = cluster.namespace or benchmark.metadata.namespace
     spec = benchmark.spec
     if spec.backend_name == "local":
         raise UsageError("A manifest needs an image and a cluster backend, as in `render IMAGE+transformers==4.40.2`.")

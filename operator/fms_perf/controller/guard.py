@@ -63,7 +63,11 @@ class Guard:
 
     def check_pods(self, spec: Spec) -> None:
         _match(spec.cluster.model_dump(exclude_defaults=True), self._cluster, "spec.cluster")
-        _match(normalised(spec.pod_template), self._pod, "spec.podTemplate")
+        # A ConfigMap that the Benchmark carries is its author's own text, and the cluster's is never mounted.
+        template = normalised(spec.pod_template)
+        if isinstance(volumes := template["spec"].get("volumes"), list):
+            template["spec"]["volumes"] = [{} if _is_carried(volume, spec) else volume for volume in volumes]
+        _match(template, self._pod, "spec.podTemplate")
 
     def _check_cell(self, spec: Spec) -> None:
         if spec.backend_name == "local":
@@ -158,6 +162,13 @@ def _match(value: Any, shape: Shape, path: str) -> None:
             _match(value[key], shape[key], f"{path}.{key}")
     else:  # null too, which the merge would take as "remove ours"
         raise UsageError(f"{path}: expected a {'list' if isinstance(shape, list) else 'mapping'}.")
+
+
+def _is_carried(volume: Any, spec: Spec) -> bool:
+    if not isinstance(volume, dict) or volume.keys() != {"name", "configMap"}:
+        return False
+    name = volume["configMap"].get("name") if isinstance(volume["configMap"], dict) else None
+    return isinstance(name, str) and name in spec.cluster.config_maps
 
 
 def _listed(name: str, patterns: tuple[str, ...]) -> bool:

@@ -14,8 +14,13 @@ def candidates(spec: Spec) -> list[str]:
     values += [variant.args for variant in spec.variants]
     for env in workload.env, *(variant.env for variant in spec.variants):
         values += [value for name, value in env.items() if re.search("CONFIG_(FILE|JSON_PATH)$", name)]
-    words = (word for text in _texts(values) for word in (text, *re.split(r"""[\s='";]+""", text)))
-    return [word for word in dict.fromkeys(words) if 0 < len(word) <= 1024 and "\0" not in word]
+    return words(values)
+
+
+def words(document: Any) -> list[str]:
+    """Each text in a document, whole and in the parts that a shell or a flag parser would see."""
+    parts = (word for text in _texts(document) for word in (text, *re.split(r"""[\s='";]+""", text)))
+    return [word for word in dict.fromkeys(parts) if 0 < len(word) <= 1024 and "\0" not in word]
 
 
 def _texts(value: Any) -> Iterator[str]:

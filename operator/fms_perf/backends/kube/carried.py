@@ -8,7 +8,7 @@ from fms_perf.errors import UsageError
 
 def mount(pod: Object, config_maps: Mapping[str, Mapping[str, str]], ours: str) -> dict[str, str]:
     """Points the pod's volumes of these ConfigMaps at the one named `ours`, and returns what that must hold."""
-    data = {}
+    data: dict[str, str] = {}
     for source in sources(pod["spec"]) if config_maps else ():
         name = str(source.get("name"))
         if name not in config_maps:

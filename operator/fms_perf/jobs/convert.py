@@ -1,0 +1,105 @@
+"""An existing job as a Benchmark document without variants."""
+
+import copy
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+from fms_perf.backends.kube import carried
+from fms_perf.backends.kube.resources import QUEUE, Object
+from fms_perf.clients import registry
+from fms_perf.errors import UsageError
+from fms_perf.jobs import layout, pod, program
+from fms_perf.jobs.config_maps import ConfigMaps
+from fms_perf.jobs.layout import Layout
+from fms_perf.jobs.source import Source
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Converted:
+    document: dict[str, Any]
+    image: str | None
+    """The one that the job runs."""
+
+    def own_image(self) -> str:
+        if not self.image:
+            raise UsageError("The job names no image that could be run. Name each image on the command line.")
+        return self.image
+
+
+def convert(source: Source, command: list[str] | None = None, *, is_fms: bool = False) -> Converted:
+    """`command` replaces the job's. `is_fms` says that the image's own command is fms-hf-tuning's launcher."""
+    try:
+        return _convert(source, command, is_fms)
+    except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+        problem = f"it lacks `{error.args[0]}`" if isinstance(error, KeyError) else f"a field is malformed ({error})"
+        kind = source.job["kind"]
+        raise UsageError(f"Cannot read the {kind}: {problem}. `oc apply --dry-run=server` checks a job.") from None
+
+
+def _convert(source: Source, command: list[str] | None, is_fms: bool) -> Converted:
+    shape, maps = layout.of(source), ConfigMaps(source)
+    # Workers are often copies of the master, whose warnings need saying only once.
+    specs: dict[str, tuple[dict[str, Any], str | None]] = {}
+    for role, template in shape.templates.items():
+        if not any(template == shape.templates[other] for other in specs):
+            specs[role] = _spec(source, shape, copy.deepcopy(template), maps, command, is_fms)
+    (first, (spec, image)), *others = specs.items()
+    for role, (other, _) in others:
+        if other["workload"] != spec["workload"]:
+            raise UsageError(
+                f"The {role} and the {first} of {source.label} differ in {_differing(spec, other, 'workload')}, and "
+                "all nodes of a trial are alike. Let one command serve both: torchrun knows each node's rank."
+            )
+        if other["podTemplate"] != spec["podTemplate"]:
+            log.warning("Every node gets the %s's pod, although the %s's differs from it.", first, role)
+
+    labels = source.job["metadata"].get("labels") or {}
+    if QUEUE in labels:
+        spec["cluster"]["queue"] = labels[QUEUE]
+    try:
+        spec["repository"] = registry.parse(image or "").repository
+    except UsageError:  # a placeholder, as in a template
+        image = None
+    if "command" in spec["workload"]:
+        log.warning(
+            "There is no telling all that the command writes, so its claims are read-only. If it fails there, let it "
+            "write to {output_dir} with --command, or edit what `render --as benchmark` prints."
+        )
+    metadata = {"name": source.name, "namespace": source.job["metadata"].get("namespace")}
+    return Converted({"metadata": metadata, "spec": spec}, image)
+
+
+def _spec(
+    source: Source, shape: Layout, template: Object, maps: ConfigMaps, command: list[str] | None, is_fms: bool
+) -> tuple[dict[str, Any], str | None]:
+    trainer = pod.trainer_of(template["spec"], shape.container)
+    image = trainer.get("image")
+    if command:
+        trainer.update(command=command, args=[])
+    for container in trainer, *(template["spec"].get("initContainers") or ()):
+        maps.inline(container)
+    files = maps.mounted(template["spec"], trainer)
+    runs = program.of(trainer, files, source.name, is_fms=is_fms, vouched=bool(command))
+    resource, gpus = pod.gpus_of(trainer)
+    workload = {"origin": source.label, **runs.workload, "gpus": gpus, "nodes": shape.nodes}
+    if "command" in workload:
+        variables = dict(shape.variables)
+        if shape.processes not in (None, max(1, gpus)):
+            variables["PET_NPROC_PER_NODE"] = str(shape.processes)
+            variables |= {"WORLD_SIZE": str((shape.processes or 1) * shape.nodes)} if "WORLD_SIZE" in variables else {}
+        workload["env"] |= variables
+    pod_template = pod.template(template, trainer, source.name, runs.outputs)
+    cluster: dict[str, Any] = {"gpuResource": resource} if resource else {}
+    cluster["configMaps"] = maps.copies(pod_template["spec"])
+    for named in carried.sources(pod_template["spec"]):
+        if named["name"] not in cluster["configMaps"] and source.documents and maps.data(named["name"]):
+            log.warning("The ConfigMap %s is too large to travel, so trials mount the cluster's.", named["name"])
+    return {"backend": shape.backend, "workload": workload, "cluster": cluster, "podTemplate": pod_template}, image
+
+
+def _differing(one: Object, other: Object, part: str) -> str:
+    keys = dict.fromkeys([*one[part], *other[part]])
+    return " and ".join(key for key in keys if one[part].get(key) != other[part].get(key))
