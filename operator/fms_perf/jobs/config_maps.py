@@ -57,6 +57,16 @@ class ConfigMaps:
                         files[posixpath.normpath(f"{mount['mountPath']}/{inside}")] = data[key]
         return files
 
+    def unmount(self, pod_spec: Object, container: Object, path: str) -> None:
+        """Takes out a mount that gives only this file, and its volume unless another container has it."""
+        mounts = container["volumeMounts"]
+        for mount in list(mounts):
+            if list(self.mounted(pod_spec, {"volumeMounts": [mount]})) == [path]:
+                mounts.remove(mount)
+                users = [*pod_spec["containers"], *(pod_spec.get("initContainers") or ())]
+                used = {each["name"] for user in users for each in user.get("volumeMounts") or ()}
+                pod_spec["volumes"] = [volume for volume in pod_spec["volumes"] if volume["name"] in used]
+
     def copies(self, pod_spec: Object) -> dict[str, dict[str, str]]:
         copies, room = {}, MOST_BYTES
         for name in dict.fromkeys(named["name"] for named in carried.sources(pod_spec)):

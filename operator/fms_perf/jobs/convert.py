@@ -83,6 +83,8 @@ def _spec(
         maps.inline(container)
     files = maps.mounted(template["spec"], trainer)
     runs = program.of(trainer, files, source.name, is_fms=is_fms, vouched=bool(command))
+    if runs.config_file:  # so that nobody edits a copy which is not read
+        maps.unmount(template["spec"], trainer, runs.config_file)
     resource, gpus = pod.gpus_of(trainer)
     workload = {"origin": source.label, **runs.workload, "gpus": gpus, "nodes": shape.nodes}
     if "command" in workload:

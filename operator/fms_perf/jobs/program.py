@@ -32,6 +32,8 @@ class Program:
     workload: dict[str, Any] = field(default_factory=dict)
     outputs: list[str] | None = None
     """Where it writes, as far as can be seen from here. None if that is in a config which only the pod can read."""
+    config_file: str | None = None
+    """The mounted file whose settings are now the workload's."""
 
 
 def of(container: Object, files: dict[str, str], job: str, *, is_fms: bool, vouched: bool) -> Program:
@@ -84,9 +86,10 @@ def _fms(container: Object, values: dict[str, Any], files: dict[str, str]) -> Pr
         log.warning(
             "Trials have a process for each GPU, whatever the job's num_processes, %s.", launch["num_processes"]
         )
+    path = posixpath.normpath(values.get(_CONFIG_PATH) or ".")
     model = {"model": config.pop("model_name_or_path")} if config.get("model_name_or_path") else {}
     outputs = [_absolute(config["output_dir"], container)] if config.get("output_dir") else []
-    return Program({"trainer": "fms", **model, "args": config}, outputs)
+    return Program({"trainer": "fms", **model, "args": config}, outputs, path if path in files else None)
 
 
 def _config_text(values: dict[str, Any], files: dict[str, str]) -> str | None:
