@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import json
+import math
 import os
 import signal
 import subprocess
 import sys
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,9 +18,16 @@ from pathlib import Path
 from typing import Any
 
 from fmsperf_gpu import Sampler
-from fmsperf_records import CHANNEL, MARK, emit, note, write
+from fmsperf_records import CHANNEL, MARK, Failure, emit, note, write
+from fmsperf_tree import TreeMemory, is_running
 
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
+ROLL_CALL_SECONDS = 1
+LAUNCHER_SECONDS = 6
+"""A launcher has so long to report the end of one of its ranks. It knows the exit code, and we do not."""
+LATE_SECONDS = 120
+"""A rank that has not begun so long after another came to wait for it is not going to."""
+OWN_RECORDS = ('{"kind": "exited"', '{"kind": "roll-call"')
 
 
 class Supervisor:
@@ -33,6 +42,13 @@ class Supervisor:
         self._ranks: dict[str, set[int]] = defaultdict(set)
         self._local_ranks = 1
         self._waiting = False
+        self._pids: dict[int, int] = {}
+        """The rank of each training process."""
+        self._deadlines: dict[int, float] = {}
+        """For each rank that is gone: from when that is ours to report."""
+        self._first_wait = math.inf
+        self._memory = TreeMemory(sampler.gpus)
+        self._followed = threading.Event()
 
     def start(self, command: list[str], env: dict[str, str]) -> None:
         prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
@@ -46,11 +62,27 @@ class Supervisor:
             preexec_fn=(lambda: prctl(PR_SET_PDEATHSIG, signal.SIGKILL)) if prctl else None,
         )
         self._children.append(child)
+        if "RANK" in env and "LOCAL_RANK" in env:
+            self._pids[child.pid] = int(env["RANK"])
 
     def follow(self) -> int:
         """Returns the exit code once the trial has its steps, a process has failed, or all have ended."""
         for child in self._children:
             threading.Thread(target=self._await, args=(child,), daemon=True).start()
+        threading.Thread(target=self._call_the_roll, daemon=True).start()
+        self._memory.start()
+        try:
+            code = self._follow()
+        finally:
+            self._followed.set()
+            self._memory.stop()
+        if not self._ranks["begin"] and not self._ranks["detached"]:
+            emit("peaks", rank=int(os.environ.get("PET_NODE_RANK", 0)), **self._memory.peaks())
+            if not code:
+                note("no-probe", "The command made no PyTorch optimizer step, so only its whole run was timed.")
+        return code
+
+    def _follow(self) -> int:
         running = len(self._children)
         for record in self._records():
             if record["kind"] == "exited":
@@ -60,8 +92,7 @@ class Supervisor:
             self._track(record)
             if not running or (self._ranks["parked"] and self._all("parked", "detached")):
                 break
-        if not self._ranks["begin"] and not self._ranks["detached"]:
-            note("no-probe", "The command ran no transformers Trainer that the probe could see, so it ran to its end.")
+            self._check_ranks()
         return 0
 
     def stop(self) -> None:
@@ -86,24 +117,41 @@ class Supervisor:
         while True:
             *lines, rest = (rest + os.read(self._channel, 2**16).decode()).split("\n")
             records = [line[len(MARK) :] for line in lines if line.startswith(MARK)]
-            write(*(text for text in records if not text.startswith('{"kind": "exited"')))
+            write(*(text for text in records if not text.startswith(OWN_RECORDS)))
             for text in records:
                 if not text.startswith('{"kind": "step"'):
                     with suppress(ValueError):  # Outside Linux, long writes of two ranks can mix.
                         yield json.loads(text)
 
     def _await(self, child: subprocess.Popen[bytes]) -> None:
-        # Sent through the channel, so that it arrives after all that the process wrote.
-        record = {"kind": "exited", "code": child.wait(), "pid": child.pid}
+        self._tell_self(kind="exited", code=child.wait(), pid=child.pid)
+
+    def _call_the_roll(self) -> None:
+        while not self._followed.wait(ROLL_CALL_SECONDS):
+            self._tell_self(kind="roll-call", gone=[pid for pid in list(self._pids) if not is_running(pid)])
+
+    def _tell_self(self, **record: Any) -> None:
+        """Through the channel, so that it arrives after all that an ended process wrote."""
         os.write(self._channel, f"\n{MARK}{json.dumps(record)}\n".encode())
 
     def _track(self, record: dict[str, Any]) -> None:
         kind = record["kind"]
+        if kind == "exited" and record["pid"] in self._pids:
+            self._deadlines[self._pids[record["pid"]]] = 0
+        for pid in self._pids.keys() & record["gone"] if kind == "roll-call" else ():
+            self._deadlines.setdefault(self._pids[pid], time.monotonic() + LAUNCHER_SECONDS)
         if kind not in ("begin", "gate", "end", "parked", "detached"):
             return
         self._ranks[kind].add(record["rank"])
         if kind == "begin":
+            self._memory.stop()  # The probe measures from here on.
             self._local_ranks = max(1, record["world"] // self._settings["workload"]["nodes"])
+            # A launcher may start a rank again.
+            others = {pid: rank for pid, rank in self._pids.items() if rank != record["rank"]}
+            self._pids = {**others, record["pid"]: record["rank"]}
+            self._deadlines.pop(record["rank"], None)
+        if kind in ("gate", "parked"):
+            self._first_wait = min(self._first_wait, time.monotonic())
         if self._settings["gate"] is not None and not self._waiting and self._all("gate", "end"):
             self._waiting = True
             emit("waiting")
@@ -112,17 +160,28 @@ class Supervisor:
             self._sampler.sample()
             emit("done")
 
+    def _check_ranks(self) -> None:
+        """Fails the trial if a rank has left without an error while others still train, or wait for it."""
+        ranks, now = self._ranks, time.monotonic()
+        gone = {rank for rank, deadline in self._deadlines.items() if deadline <= now}
+        # A rank may end with its training, unless others went on as far as the trial's last step.
+        early = gone - ranks["detached"] - ranks["parked" if ranks["parked"] else "end"]
+        if early and ranks["begin"] - self._deadlines.keys():
+            raise Failure(f"Rank {min(early)} ended early, with no error, while other ranks went on.", "incomplete")
+        if now > self._first_wait + LATE_SECONDS and not self._all("begin", "detached"):
+            raise Failure(f"Only {len(ranks['begin'])} of {self._local_ranks} ranks began to train.", "incomplete")
+
     def _all(self, *kinds: str) -> bool:
         return len(set().union(*(self._ranks[kind] for kind in kinds))) >= self._local_ranks
 
 
 def _children() -> list[int]:
-    found = []
+    living = []
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(ChildProcessError):
             if os.waitpid(int(process.name), os.WNOHANG) == (0, 0):
-                found.append(int(process.name))
-    return found
+                living.append(int(process.name))
+    return living
 
 
 def _explain(pid: int, code: int) -> int:
