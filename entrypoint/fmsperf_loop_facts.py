@@ -12,10 +12,12 @@ from types import FrameType
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
+import fmsperf_ran as ran
 from fmsperf_ledger import optional
+from fmsperf_records import emit
 
 MOST_DRAWN_AHEAD = 64
-FRAMEWORKS = ("lightning", "pytorch_lightning", "torchtune", "instructlab", "accelerate", "deepspeed")
+FRAMEWORKS = ("lightning", "pytorch_lightning", "accelerate", "deepspeed")
 
 
 def rank_and_world(torch: Any) -> tuple[int, int]:
@@ -48,15 +50,15 @@ def _package(frame: FrameType) -> str:
 
 
 @optional
-def describe(optimizer: Any) -> dict[str, Any]:
-    """In a Trainer's names, where it has them."""
-    callers, weights = set(map(_package, _callers())), _weights(optimizer)
-    return {
-        "loop": next((name for name in FRAMEWORKS if name in callers), "torch").removeprefix("pytorch_"),
-        "optim": type(optimizer).__name__,
-        "trained_parameters": sum(weight.numel() for weight in weights),
-        "torch_dtype": ", ".join(sorted({str(weight.dtype).removeprefix("torch.") for weight in weights})),
-    }
+def describe(optimizer: Any, batch: Any) -> None:
+    """Says which loop is timed, since a script may have several."""
+    callers, weights = list(_callers()), _weights(optimizer)
+    framework = next((name for name in FRAMEWORKS if name in map(_package, callers)), "torch").removeprefix("pytorch_")
+    trained = sum(weight.numel() for weight in weights)
+    emit("arguments", arguments={"loop": framework, "optim": type(optimizer).__name__, "trained_parameters": trained})
+    ran.describe_weights(weights)
+    if batch:
+        ran.say(batch=f"{len(batch['input_ids'])} a device in each backward pass")
 
 
 class Batches:
@@ -75,14 +77,14 @@ class Batches:
 
     @optional
     def add(self, batch: Any) -> None:
-        mask = None
+        mask: Any = None
         if hasattr(batch, "get"):
             ids, mask = batch.get("input_ids", batch.get("tokens")), batch.get("attention_mask")
         else:
             ids = batch[0] if isinstance(batch, (tuple, list)) and batch else batch
         torch = self._torch
         if type(ids) is torch.Tensor and ids.dim() == 2 and ids.dtype in (torch.int32, torch.int64):
-            # Copies, since a tensor from a loader's worker keeps a file open.
+            # The batch itself is not kept: a tensor from a loader's worker holds a file open.
             mask = mask.clone() if type(mask) is torch.Tensor and mask.shape == ids.shape else None
             self._queue = self._drawing
             self._queue.append({"input_ids": torch.empty_like(ids, device="meta"), "attention_mask": mask})
@@ -116,13 +118,12 @@ class Schedules:
         kind.__init__ = watched
 
     @optional
-    def planned_steps(self, optimizer: Any, world: int) -> int | None:
+    def planned_steps(self, world: int) -> int | None:
         for frame in _callers():
             # Only this frame's locals are read: reading them keeps them alive.
             if frame.f_code.co_name == "fit" and _package(frame).endswith("lightning"):
                 return _count(frame.f_locals["self"].estimated_stepping_batches)
-        optimizers = (optimizer, getattr(optimizer, "optimizer", None))
-        totals = {_total(schedule) for schedule in self._made if schedule.optimizer in optimizers} - {None}
+        totals = set(map(_total, self._made)) - {None}
         total = totals.pop() if len(totals) == 1 else None
         # accelerate moves a schedule on once for each process.
         shared = any(getattr(made, "step_with_optimizer", False) and not made.split_batches for made in self._made)

@@ -17,10 +17,12 @@ from weakref import WeakSet
 from fmsperf_ledger import optional
 from fmsperf_loop_facts import Batches, Schedules, describe, device_of, rank_and_world
 from fmsperf_probe import Probe, harmless
-from fmsperf_records import emit, phases, read_settings
+from fmsperf_records import phases, read_settings
 
 LONGEST_PRELUDE = 25
 """If another optimizer takes the lead within so many steps, they were part of start-up, and the trial begins again."""
+MOST_LOSSES = 4096
+"""In one step. Backward passes may go on for ever without an update."""
 
 
 def attach(torch: Any) -> None:
@@ -164,7 +166,7 @@ class Loop:
     @optional
     def _keep_loss(self, loss: Any) -> None:
         # Reading a subclass, such as a DTensor, could start a collective on this rank alone.
-        if type(loss) is self.torch.Tensor and loss.numel() == 1 and len(self.probe.losses) < 4096:
+        if type(loss) is self.torch.Tensor and loss.numel() == 1 and len(self.probe.losses) < MOST_LOSSES:
             self.probe.losses.append(loss.detach().reshape(()).clone())
 
     def _after_backward(self, _: None) -> None:
@@ -222,7 +224,7 @@ class Loop:
             self.probe.finish(stopped=True, metrics={})
 
     def _begin(self, optimizer: Any) -> None:
-        """Training shows only at its first update. Step 1 is that and the backward pass before it; the rest is setup."""
+        """Training shows only at its first update. Step 1 is that and one backward pass; all before is set-up."""
         probe, now = self.probe, perf_counter()
         seconds = now - self._backward_began if self._backward_began > probe.started else 0.0
         losses = probe.losses[-1:]
@@ -234,8 +236,8 @@ class Loop:
         phases.seconds["setup"] -= seconds
         probe.prepare(rank, device_of(self.torch, optimizer))
         if rank == 0:
-            emit("arguments", arguments=describe(optimizer) or {})
-        probe.begin(world, self._schedules.planned_steps(optimizer, world))
+            describe(optimizer, self._batches.taken)
+        probe.begin(world, self._schedules.planned_steps(world))
         probe.leave_out(-seconds)
         probe.end_section("backward")
         probe.count_batch(self._batches.taken)

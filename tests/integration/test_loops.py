@@ -1,0 +1,115 @@
+"""The probe in PyTorch loops that use no Trainer."""
+
+from pathlib import Path
+
+import pytest
+
+from fms_perf.backends import environments
+from fms_perf.spec.variant import Variant
+from tests.entry import STANDIN, Node, script
+
+START = """
+import os, sys, time, torch
+torch.manual_seed(0)
+model = torch.nn.Sequential(torch.nn.Embedding(9, 4), torch.nn.Linear(4, 1))
+def rows(length):
+    return torch.utils.data.DataLoader([{"input_ids": torch.ones(length, dtype=int)}] * 400, 2)
+def loss_of(batch):
+    return model(batch["input_ids"]).mean() * 0 + 3
+"""
+# One process for all of these, since importing torch is most of a test's time.
+AWKWARD_LOOP = """
+trial = torch.optim.SGD(model.parameters(), 0.1)
+for batch, _ in zip(rows(1), range(3)):
+    loss_of(batch).backward()
+    trial.step()
+time.sleep(1)
+
+first, second = (torch.optim.AdamW(part.parameters()) for part in model)
+schedule = torch.optim.lr_scheduler.OneCycleLR(first, 0.1, total_steps=100)
+scaler = torch.amp.GradScaler("cpu")
+for number, batch in enumerate(rows(5), 1):
+    print("batch", number)
+    scaler.scale(loss_of(batch)).backward()
+    if number % 2 == 0:
+        if number == 8:
+            model[0].weight.grad.fill_(float("inf"))
+        scaler.step(first), scaler.step(second), scaler.update()
+        model.zero_grad()
+        for held_out, _ in zip(rows(70), range(2)):
+            pass
+"""
+IN_BACKWARD = """
+torch.distributed.init_process_group("gloo")
+for weight in model.parameters():
+    weight.optimizer = torch.optim.SGD([weight], 0.1)
+    weight.register_post_accumulate_grad_hook(lambda weight: weight.optimizer.step())
+for number, batch in enumerate(rows(5), 1):
+    torch.distributed.barrier()
+    print(f"rank {os.environ['RANK']} batch {number}")
+    torch.utils.checkpoint.checkpoint(model[1], model[0](batch["input_ids"]), use_reentrant=True).mean().backward()
+"""
+COMPILED = """
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+graphs = []
+
+@torch.compile(backend=lambda graph, _: graphs.append(graph) or graph.forward)
+def step(batch):
+    loss_of(batch).backward()
+    optimizer.step()
+
+for batch, number in zip(rows(5), range(6)):
+    step(batch)
+    print("graphs", len(graphs))
+"""
+
+
+@pytest.fixture(scope="module")
+def python():
+    return environments.for_variant(Variant(name="loop", packages=("transformers==4.38.2",))).python
+
+
+def test_steps_are_found_among_a_prelude_accumulation_two_optimizers_a_skip_and_evaluation(tmp_path, python):
+    node = Node(tmp_path, {"command": script(tmp_path, START + AWKWARD_LOOP)}, python=python, steps=6, profile=True)
+    measured = node.ok()
+    (rank,) = measured.ranks
+    assert (measured.steps, measured.planned_steps, measured.notes) == (6, 100, [])
+    # The second update of the new optimizer is the trial's first.
+    assert "batch 14\n" in node.text
+    assert "batch 15\n" not in node.text
+    assert (rank.tokens, rank.loss) == ([10] + [20] * 5, [3] + [6] * 5)
+    assert measured.phases["setup"] + measured.phases["model"] > 1
+    assert rank.peak_host_memory > 2**26
+    assert (measured.arguments["optim"], measured.profile["steps"]) == ("AdamW", 5)
+    for step in node.records("step")[-5:]:
+        assert all(section > 0 for section in step["sections"][:4])
+
+
+def test_ranks_whose_optimizers_step_in_the_backward_pass_stop_together(tmp_path, python):
+    text = START + "import torch.utils.checkpoint" + IN_BACKWARD
+    node = Node(tmp_path, {"command": script(tmp_path, text), "gpus": 2}, python=python)
+    measured = node.ok()
+    assert ([len(rank.seconds) for rank in measured.ranks], measured.planned_steps) == ([5, 5], None)
+    assert (node.text.count("batch 5"), node.text.count("batch 6")) == (2, 0)
+
+
+def test_a_compiled_loop_is_not_compiled_again_and_may_end_before_the_trial(tmp_path, python):
+    node = Node(tmp_path, {"command": script(tmp_path, START + COMPILED)}, python=python, steps=25)
+    measured = node.ok()
+    assert (measured.steps, measured.notes) == (6, [])
+    assert measured.metrics["train_runtime"] >= sum(measured.ranks[0].seconds)
+    assert len({line for line in node.text.splitlines() if line.startswith("graphs")}) == 1
+    assert "fmsperf" not in node.text
+
+
+def test_a_trainer_takes_over_from_steps_made_before_it(tmp_path, python):
+    text = f"""
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+optimizer.step()
+sys.path.insert(0, {str(Path(STANDIN[1]).parent)!r})
+import train
+train.spend = lambda seconds: optimizer.step()
+train.main()
+"""
+    measured = Node(tmp_path, {"command": script(tmp_path, START + text)}, python=python).ok()
+    assert (measured.planned_steps, measured.ranks[0].tokens) == (1000, [100] * 5)
