@@ -9,7 +9,8 @@ from fms_perf.backends.kube.resources import permissions
 from fms_perf.plan.launch import Launch
 from fms_perf.spec.benchmark import Spec
 from fms_perf.trial import Slot
-from tests.lab.cluster import wait_until
+from tests.lab.cluster import RBAC, kubectl, wait_until
+from tests.lab.controllers import created
 from tests.lab.images import Images
 
 # The stand-in's ranks do not wait for each other as real ones do, so these first meet at the address they are given.
@@ -35,6 +36,19 @@ def rules(backend):
         {"apiGroups": [resource.group], "resources": ["/".join(filter(None, [resource.plural, sub]))], "verbs": verbs}
         for resource, sub, verbs in permissions(backend)
     ]
+
+
+@contextlib.contextmanager
+def edit_aggregates():
+    """Gives the role `edit` what OpenShift AI adds to it: Kubeflow's jobs, and reading but not creating runtimes."""
+    reading = ["get", "list", "watch"]
+    jobs = {"resources": ["pytorchjobs", "trainjobs"], "verbs": [*reading, "create", "delete", "patch", "update"]}
+    runtimes = {"resources": ["trainingruntimes", "clustertrainingruntimes"], "verbs": reading}
+    metadata = {"name": "training-edit", "labels": {f"{RBAC}/aggregate-to-edit": "true"}}
+    granted = [rule | {"apiGroups": ["kubeflow.org", "trainer.kubeflow.org"]} for rule in (jobs, runtimes)]
+    with created({"apiVersion": f"{RBAC}/v1", "kind": "ClusterRole", "metadata": metadata, "rules": granted}):
+        wait_until(lambda: "trainjobs" in kubectl("get", "clusterrole/edit", "-o=json").stdout)
+        yield
 
 
 def script(code, **workload):

@@ -18,7 +18,7 @@ def test_a_sound_cluster_passes_and_nothing_is_created(namespace, python_image, 
     done = namespace.fms_perf("doctor", "--repository", python_image.rpartition(":")[0])
     assert done.returncode == 0, done.stdout + done.stderr
     statuses = {line.split()[1]: line.split()[0] for line in done.stdout.splitlines() if not line.startswith(" ")}
-    passed = ["cluster", "jobs", "permissions", "admission", "nodes", "quota", "registry"]
+    passed = ["cluster", "jobs", "permissions", "admission", "references", "nodes", "quota", "registry"]
     assert statuses == dict.fromkeys(passed, "ok") | {"prometheus": "warning"}
     assert "8 nvidia.com/gpu on 1 of 1 nodes" in done.stdout
     assert namespace.get("pytorchjobs,pods") == []
@@ -33,7 +33,9 @@ def test_the_listed_permissions_are_enough_and_a_missing_one_is_named(namespace,
     assert not failed
     assert checks["nodes"]["status"] == "warning"
     fewer = [rule for rule in rules if rule["resources"] != ["pods/log"]]
-    _, failed = doctor(namespace, python_image, "--kubeconfig", namespace.account("fewer", fewer))
+    _, failed = doctor(
+        namespace, python_image, "--kubeconfig", namespace.account("fewer", fewer), "--backend=pytorchjob"
+    )
     assert list(failed) == ["permissions"]
     assert failed["permissions"].startswith("You may not: get pods/log.")
 
@@ -41,7 +43,9 @@ def test_the_listed_permissions_are_enough_and_a_missing_one_is_named(namespace,
 def test_every_fault_is_reported_in_one_go(namespace, python_image, lab):
     namespace.kubectl("create", "quota", "small", "--hard=requests.nvidia.com/gpu=2")
     with lab.without_pytorchjobs(), refusing() as dead:
-        checks, failed = doctor(namespace, f"{python_image}0", "--gpus=9", f"--prometheus-url=http://{dead}")
+        checks, failed = doctor(
+            namespace, f"{python_image}0", "--gpus=9", "--backend=pytorchjob", f"--prometheus-url=http://{dead}"
+        )
     assert list(failed) == ["jobs", "nodes", "quota", "registry"]
     assert "--backend job" in failed["jobs"]
     assert "Lower --gpus" in failed["nodes"]
@@ -50,25 +54,25 @@ def test_every_fault_is_reported_in_one_go(namespace, python_image, lab):
     assert "Connection refused" in checks["prometheus"]["message"]
 
 
-def test_a_taint_and_a_quota_on_memory_are_named_with_their_cure(namespace, python_image, lab):
+def test_a_taint_is_named_with_its_cure_and_a_quota_on_memory_is_met(namespace, python_image, lab):
     namespace.kubectl("create", "quota", "memory", "--hard=limits.memory=8Gi")
     wait_until(lambda: namespace.get("quota", "memory")["status"])
     kubectl("taint", "node", lab.node, "team=llm:NoSchedule")
     try:
-        _, failed = doctor(namespace, python_image)
+        checks, failed = doctor(namespace, python_image)
         container = "{name: pytorch, resources: {limits: {memory: 1Gi}}}"
         cure = f"podTemplate.spec={{tolerations: [{{key: team, value: llm}}], containers: [{container}]}}"
         _, cured = doctor(namespace, python_image, "--set", cure)
     finally:
         kubectl("taint", "node", lab.node, "team-")
     assert "Tolerate team" in failed["nodes"]
-    assert "limits.memory" in failed["quota"]
+    assert "limited to 4Gi memory" in checks["quota"]["message"]
     assert not cured
 
 
 def test_a_queue_needs_kueue_and_a_cache_is_not_filled(namespace, python_image, lab):
     fetching = "--backend=job", "--model=any/model", "--set=cluster.cacheClaim=cache"
-    assert doctor(namespace, python_image, *fetching)[1] == {}
+    assert doctor(namespace, python_image, *fetching)[1].keys() == {"references"}
     assert namespace.get("jobs") == []
     assert "no Kueue" in doctor(namespace, python_image, "--queue=team")[1]["jobs"]
 

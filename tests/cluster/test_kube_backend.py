@@ -1,9 +1,8 @@
 """The backend on a real cluster, under the restricted profile."""
 
-import time
-
 import pytest
 
+from fms_perf.backends.kube import follow
 from fms_perf.errors import RunError
 from tests.cluster.kube_trials import MEETING, Trials, leftovers, measurement, printed, reach, rules, script
 from tests.lab.cluster import wait_until
@@ -151,13 +150,8 @@ def test_a_deleted_pod_or_job_is_evicted_and_a_held_one_stays(trials, namespace)
     assert [name for name in leftovers(namespace) if name.startswith("PyTorchJob")] == ["PyTorchJob/held"]
 
 
-def test_queue_time_is_not_run_time_and_preemption_is_eviction(trials, namespace, lab):
-    """The test plays Kueue's part, which is to clear and set `suspend`."""
-
-    def suspend(value):
-        patch = f'{{"spec": {{"runPolicy": {{"suspend": {value}}}}}}}'
-        namespace.kubectl("patch", "pytorchjob/trial", "--type=merge", "-p", patch)
-
+def test_a_queued_job_is_left_for_kueue_to_suspend_and_preemption_is_eviction(trials, namespace, lab):
+    """Here no Kueue manages the job, as none manages a batch Job on OpenShift AI."""
     with pytest.raises(RunError, match="no Kueue"):
         trials.backend.prepare(trials.launch(cluster={"queue": "team"}).spec)
     names = {"kind": "LocalQueue", "plural": "localqueues"}
@@ -170,15 +164,46 @@ def test_queue_time_is_not_run_time_and_preemption_is_eviction(trials, namespace
         namespace.apply({"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "LocalQueue", "metadata": {"name": "team"}})
         with pytest.raises(RunError, match=r"no LocalQueue taem .* Its queues: team"):
             trials.backend.prepare(trials.launch(cluster={"queue": "taem"}).spec)
-        trials.backend.prepare(trials.launch(cluster={"queue": "team"}).spec)
+        trials.backend.prepare(spec := trials.launch(cluster={"queue": "team"}).spec)
     finally:
         namespace.kubectl("delete", "crd", "localqueues.kueue.x-k8s.io")
+    assert trials.backend.choice_for(spec).passed_over["pytorchjob"] == "Kueue does not manage a PyTorchJob here."
     job = trials.start(workload=SLEEP, cluster={"queue": "team"})
-    reach(job, "waiting", "in the queue team")
-    time.sleep(1)
-    admitted = time.time()
-    suspend("false")
     printed(job, "asleep")
-    assert job.placement().created < admitted < job.placement().started
-    suspend("true")
+    namespace.kubectl("patch", "job/trial", "--type=merge", "-p", '{"spec": {"suspend": true}}')
     assert measurement(job).outcome == "evicted"
+
+
+def test_a_limit_range_and_a_quota_neither_starve_nor_refuse_the_pod(namespace, python_image):
+    small = {"cpu": "100m", "memory": "128Mi", "ephemeral-storage": "10Mi"}
+    limits = [{"type": "Container", "default": small, "max": {"cpu": "6"}}]
+    namespace.apply(
+        {"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "small"}, "spec": {"limits": limits}}
+    )
+    namespace.kubectl("create", "quota", "team", "--hard=requests.cpu=20,requests.memory=100Gi,limits.memory=100Gi")
+    wait_until(lambda: namespace.get("quota", "team")["status"].get("used"))
+    with Trials(namespace, python_image, namespace.member("edit")) as trials:
+        assert reach(trials.start(workload=script("", gpus=2)), "ended").exit_code == 0
+    assert namespace.get("pods")[0]["spec"]["containers"][0]["resources"] == {
+        "requests": {"cpu": "4", "memory": "16Gi", "ephemeral-storage": "0", "nvidia.com/gpu": "2"},
+        "limits": {"cpu": "6", "memory": "50Gi", "ephemeral-storage": "400Gi", "nvidia.com/gpu": "2"},
+    }
+
+
+def test_a_log_that_resumes_inside_a_progress_bar_is_whole(trials, monkeypatch):
+    """containerd stores a line in pieces only past 16 KiB. CRI-O does so at every write."""
+    monkeypatch.setattr(follow, "_SILENCE", 1.5)
+    code = """
+import time
+for _ in range(5):
+    print("\\r" + "#" * 17000, end="")
+    time.sleep(0.6)
+print()
+print("after")
+time.sleep(3)
+print("last")
+"""
+    job = trials.start(workload=script(code))
+    state, text = reach(job, "ended"), job.logs[0].read_text()
+    assert (state.outcome, state.exit_code) == (None, 0)
+    assert (text.count("#"), text.count("after\n"), text.count("last\n")) == (5 * 17000, 1, 1)

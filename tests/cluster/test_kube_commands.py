@@ -71,7 +71,9 @@ def test_a_bad_tag_no_kubeconfig_and_a_missing_crd_each_give_one_message(namespa
     one_message(namespace.fms_perf(*command, "-n", "absent"), 3, '"absent" not found')
     one_message(namespace.fms_perf(*command, "--backend", "trainjob"), 3, "no TrainJob", "pytorchjob and --backend job")
     with lab.without_pytorchjobs():
-        one_message(namespace.fms_perf(*command), 3, "no PyTorchJob", "It offers --backend job.")
+        one_message(
+            namespace.fms_perf(*command, "--backend=pytorchjob"), 3, "no PyTorchJob", "It offers --backend job."
+        )
     assert not leftovers(namespace)
 
 

@@ -1,13 +1,7 @@
-"""TrainJobs against upstream's CRDs, and under the real controllers where they are given.
+"""TrainJobs against upstream's CRDs, and under the real controllers where they are given."""
 
-FMS_PERF_TEST_TRAINER names a folder with the programs `trainer` and `jobset`, and the CRDs of both in `crds/`.
-"""
-
-import base64
+import json
 import os
-import socket
-import subprocess
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
@@ -15,8 +9,10 @@ import yaml
 
 from fms_perf.backends.kube.client import ApiError
 from fms_perf.backends.kube.resources import TRAIN_JOBS
-from tests.cluster.kube_trials import MEETING, Trials, leftovers, measurement, reach, rules, script
-from tests.lab.cluster import Lab, established, kubectl, wait_until
+from tests.cluster.kube_trials import MEETING, Trials, edit_aggregates, leftovers, measurement, reach, rules, script
+from tests.lab import controllers
+from tests.lab.cluster import kubectl, wait_until
+from tests.lab.controllers import created, installed, only_with
 
 CRD = "trainer.kubeflow.org_{}.yaml"
 
@@ -26,17 +22,6 @@ def upstream(release, plural):
     if not (folder / CRD.format(plural)).exists():
         pytest.skip("needs upstream's CRDs: set FMS_PERF_TEST_DATA")
     return folder / CRD.format(plural)
-
-
-@contextmanager
-def installed(*files):
-    arguments = [f"--filename={file}" for file in files]
-    names = kubectl("create", "--validate=false", "-o", "name", *arguments).stdout.split()
-    try:
-        established(*names)
-        yield
-    finally:
-        kubectl("delete", *names)
 
 
 @pytest.mark.parametrize("release", ["trainer-2.1", ""], ids=["2.1", "2.3"])
@@ -63,63 +48,27 @@ def test_strict_dry_run_and_a_trial_from_the_runtime(lab, namespace, python_imag
             started.remove()
         assert not namespace.get("trainjobs,trainingruntimes")
 
+        with edit_aggregates(), Trials(namespace, python_image, namespace.member("edit")) as trials:
+            trials.start("laid-over", backend="trainjob", podTemplate={"nodeSelector": {"a": "b"}})
+        spec = namespace.get("trainjob", "laid-over")["spec"]
+        assert (spec["runtimeRef"]["name"], namespace.get("trainingruntimes")) == ("torch-distributed", [])
+        assert '"a": "b"' in json.dumps(spec["podTemplateOverrides" if release else "runtimePatches"])
 
-def webhooks(kind, port, ca, path, group, version, plural):
-    hook = {
-        "name": f"{plural}.test.fms-perf.dev",
-        "clientConfig": {"url": f"https://{Lab.address}:{port}{path}", "caBundle": base64.b64encode(ca).decode()},
-        "rules": [{"apiGroups": [group], "apiVersions": [version], "operations": ["CREATE"], "resources": [plural]}],
-        "admissionReviewVersions": ["v1"],
-        "sideEffects": "None",
-    }
-    head = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": f"{kind}WebhookConfiguration"}
-    return head | {"metadata": {"name": plural}, "webhooks": [hook]}
-
-
-def listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex((Lab.address, port)) == 0
+        # No operator is behind these CRDs, as after an upgrade that has dropped it.
+        with Trials(namespace, python_image, namespace.account("both", rules("trainjob") + rules("job"))) as trials:
+            chosen = trials.backend.choice_for(trials.launch().spec)
+        assert (chosen.backend, "No operator checks" in chosen.passed_over["trainjob"]) == ("job", True)
+        assert chosen.passed_over["pytorchjob"] == "You may not create a PyTorchJob."
 
 
 @pytest.fixture
-def controllers(lab, tmp_path):
-    folder = Path(os.environ["FMS_PERF_TEST_TRAINER"])
-    certs, ca = tmp_path / "k8s-webhook-server" / "serving-certs", (lab.state / "pki/apiserver.crt").read_bytes()
-    certs.mkdir(parents=True)
-    for part in "crt", "key":
-        (certs / f"tls.{part}").symlink_to(lab.state / f"pki/apiserver.{part}")
-    programs = {
-        "trainer": (9451, "config.trainer.kubeflow.org/v1alpha1", "certManagement"),
-        "jobset": (9452, "config.jobset.x-k8s.io/v1alpha1", "internalCertManagement"),
-    }
-    with ExitStack() as stack:
-        stack.enter_context(installed(folder / "crds"))
-        for name, (port, version, certificates) in programs.items():
-            config = {"apiVersion": version, "kind": "Configuration", certificates: {"enable": False}}
-            config |= {"webhook": {"port": port, "host": lab.address}, "leaderElection": {"leaderElect": False}}
-            config |= {"metrics": {"bindAddress": "0"}, "health": {"healthProbeBindAddress": "0"}}
-            (tmp_path / name).write_text(yaml.safe_dump(config))
-            log = stack.enter_context((lab.state / "log" / name).open("w"))
-            command, env = [folder / name, "--config", tmp_path / name], os.environ | {"TMPDIR": str(tmp_path)}
-            stack.callback(stack.enter_context(subprocess.Popen(command, env=env, stderr=log)).kill)
-            wait_until(lambda port=port: listens(port), timeout=60, what=name)
-        trainer = "/validate-trainer-kubeflow-org-v1alpha1-{}"
-        for hook in (
-            *(
-                webhooks("Validating", 9451, ca, trainer.format(kind), TRAIN_JOBS.group, "v1alpha1", f"{kind}s")
-                for kind in ("trainjob", "trainingruntime")
-            ),
-            *(
-                webhooks(kind, 9452, ca, f"/{verb}-jobset-x-k8s-io-v1alpha2-jobset", "jobset.x-k8s.io", "*", "jobsets")
-                for kind, verb in (("Mutating", "mutate"), ("Validating", "validate"))
-            ),
-        ):
-            kubectl("create", "-f", "-", input=hook)
-            stack.callback(kubectl, "delete", "-f", "-", input=hook)
+def trainer(lab):
+    with controllers.trainer(lab):
         yield
 
 
-def test_under_the_real_controllers(controllers, namespace, python_image):
+@only_with(controllers.TRAINER)
+def test_under_the_real_controllers(trainer, namespace, python_image):
     with Trials(namespace, python_image, namespace.account("runner", rules("trainjob"))) as trials:
         pair = trials.start("x" * 47, backend="trainjob", workload={"nodes": 2, "command": MEETING})
         crash = trials.start("crash", backend="trainjob", workload=script("raise SystemExit(203)"))
@@ -134,5 +83,44 @@ def test_under_the_real_controllers(controllers, namespace, python_image):
     wait_until(lambda: not leftovers(namespace) and not namespace.get("trainjobs,trainingruntimes,jobsets"))
 
 
-# Trainer's controllers are not to be had from a package index, so this test exists only where they are named.
-test_under_the_real_controllers.__test__ = "FMS_PERF_TEST_TRAINER" in os.environ
+@pytest.fixture
+def openshift_ai(lab, trainer, namespace):
+    """Only Trainer v2 and its stock runtime. Gives the kubeconfig of a user who has only `edit`."""
+    pod = {"spec": {"containers": [{"name": "node", "image": "stock.invalid/torch"}]}}
+    step = {"labels": {"trainer.kubeflow.org/trainjob-ancestor-step": "trainer"}}
+    jobs = [{"name": "node", "template": {"metadata": step, "spec": {"template": pod}}}]
+    runtime = {
+        "apiVersion": TRAIN_JOBS.api_version,
+        "kind": "ClusterTrainingRuntime",
+        "metadata": {"name": "torch-distributed"},
+        "spec": {"mlPolicy": {"numNodes": 1, "torch": {}}, "template": {"spec": {"replicatedJobs": jobs}}},
+    }
+    kubectl("label", "namespace", namespace.name, "lab.fms-perf.dev/security-defaults=true")
+    with lab.without_pytorchjobs(), edit_aggregates(), created(runtime):
+        yield namespace.member("edit")
+
+
+@only_with(controllers.TRAINER)
+def test_edit_alone_gets_a_verdict_with_no_flags(openshift_ai, namespace, images):
+    old, new = images.tuning("2.8.2", tag="old"), images.tuning("3.0.0", tag="new")
+    done = namespace.fms_perf("compare-images", old, new, env={"KUBECONFIG": str(openshift_ai)}, timeout=1800)
+    print(done.stderr, done.stdout)
+    assert done.returncode in (0, 1, 4)  # on a busy machine two real releases need not be told apart
+    assert "Using the trainjob backend with the runtime torch-distributed" in done.stderr
+    assert "step time" in done.stdout
+
+
+@only_with(controllers.TRAINER)
+def test_an_existing_runtime_restarts_no_trial_and_mounts_no_token(openshift_ai, namespace, python_image):
+    killed = "import os; print('token', os.listdir('/var/run/secrets/kubernetes.io/serviceaccount')); exit(203)"
+    with Trials(namespace, python_image, openshift_ai) as trials:
+        trials.backend.prepare(trials.launch().spec)
+        pair = trials.start("pair", workload={"nodes": 2, "command": MEETING})
+        crash = trials.start("crash", workload=script(killed))
+        assert (measurement(pair).outcome, reach(crash, "ended").exit_code) == ("ok", 203)
+        namespace.kubectl("wait", "trainjob/crash", "--for=condition=Complete", "--timeout=60s")
+    with Trials(namespace, python_image, openshift_ai) as later:
+        later.backend.prepare(later.launch().spec)
+        adopted = later.start("crash")
+        assert reach(adopted, "ended").exit_code == 203
+        assert adopted.logs[0].read_text().count("token []") == 1

@@ -40,7 +40,7 @@ def refusing():
 
 
 @contextmanager
-def serve(answer, tls=None):
+def serve(answer, tls=None, address="127.0.0.1"):
     """`answer(request)` gives a status, a body (JSON data, bytes or an iterator of bytes) and maybe headers."""
     asked = []
 
@@ -65,12 +65,12 @@ def serve(answer, tls=None):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with ThreadingHTTPServer((address, 0), Handler) as server:
         if tls:
             context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
             context.load_cert_chain(tls, tls.with_suffix(".key"))
             server.socket = context.wrap_socket(server.socket, server_side=True)
-        server.host, server.asked = f"127.0.0.1:{server.server_port}", asked
+        server.host, server.asked = f"{address}:{server.server_port}", asked
         server.url = f"{'https' if tls else 'http'}://{server.host}"
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:

@@ -168,7 +168,7 @@ def test_pinning_narrows_each_of_the_users_terms():
 
 def test_another_gpu_resource_can_be_named():
     container = pod_spec({}, cluster={"gpuResource": "nvidia.com/mig-1g.10gb"})["containers"][0]
-    assert container["resources"] == {"limits": {"nvidia.com/mig-1g.10gb": 1}}
+    assert container["resources"]["limits"] == {"nvidia.com/mig-1g.10gb": 1}
 
 
 def test_the_fetch_job_holds_no_device():

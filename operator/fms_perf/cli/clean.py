@@ -23,24 +23,19 @@ def clean(
     name
         Only those of this Benchmark.
     everything
-        Also jobs that have not ended, that a Benchmark resource owns, or that were applied by hand and not collected.
+        Also jobs that are still followed, that a Benchmark resource owns, or that were applied by hand and
+        not collected.
     dry_run
         Only list what would be deleted. With server, also check that it may be.
     """
-    from fms_perf import store
     from fms_perf.backends.kube import client, leftovers
     from fms_perf.report.text import plain
-    from fms_perf.trial import Trial
-
-    def is_stored(job: str, created: float) -> bool:
-        trials = (store.read(run.trial_folder / f"{job}.json", Trial) for run in store.runs(results))
-        return any(trial and trial.placement.created >= created for trial in trials)
 
     connected = client.connect(cluster.kubeconfig, cluster.context, cluster.namespace)
-    found = leftovers.find(connected, name, is_stored)
-    if not found:
+    left = leftovers.find(connected, name, leftovers.Results(results))
+    if not left:
         print(f"Nothing of fms-perf's is left in the namespace {plain(connected.namespace)}.", file=sys.stderr)
-    for leftover in found:
+    for leftover in left:
         if leftover.needed and not everything:
             print(f"Kept {plain(leftover.name)}: {plain(leftover.needed)}. --all deletes it.", file=sys.stderr)
             continue

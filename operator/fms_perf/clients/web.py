@@ -41,10 +41,10 @@ def is_loopback(url: str) -> bool:
 
 def json_object(answer: requests.Response) -> dict[str, Any] | None:
     try:
-        found = json.loads(answer.content)
+        document = json.loads(answer.content)
     except ValueError:
         return None
-    return found if isinstance(found, dict) else None
+    return document if isinstance(document, dict) else None
 
 
 def is_token(text: str) -> bool:

@@ -34,3 +34,32 @@ apiVersion: admissionregistration.k8s.io/v1beta1
 kind: MutatingAdmissionPolicyBinding
 metadata: {name: random-uid}
 spec: {policyName: random-uid}
+---
+# The rest of restricted-v2, for namespaces that ask for it: a pod that says nothing of its security gets it filled in.
+apiVersion: admissionregistration.k8s.io/v1beta1
+kind: MutatingAdmissionPolicy
+metadata: {name: security-defaults}
+spec:
+  reinvocationPolicy: Never
+  matchConstraints:
+    namespaceSelector: {matchLabels: {lab.fms-perf.dev/security-defaults: "true"}}
+    resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}]
+  mutations:
+    - patchType: JSONPatch
+      jsonPatch:
+        expression: |
+          object.spec.containers.transformList(i, c, !has(c.securityContext), JSONPatch{
+            op: 'add',
+            path: '/spec/containers/' + string(i) + '/securityContext',
+            value: {
+              'allowPrivilegeEscalation': dyn(false),
+              'runAsNonRoot': dyn(true),
+              'capabilities': dyn({'drop': ['ALL']}),
+              'seccompProfile': dyn({'type': 'RuntimeDefault'})
+            }
+          })
+---
+apiVersion: admissionregistration.k8s.io/v1beta1
+kind: MutatingAdmissionPolicyBinding
+metadata: {name: security-defaults}
+spec: {policyName: security-defaults}

@@ -1,24 +1,31 @@
 """The backend for every kind of Kubernetes job."""
 
+import contextlib
 import dataclasses
 import functools
 import logging
+import re
 import secrets
 import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from fms_perf.backends.kube import cache, capacity, manifests, resources
+from fms_perf.backends.kube import cache, capacity, choice, kueue, manifests, resources, sizing
+from fms_perf.backends.kube.choice import Choice
 from fms_perf.backends.kube.client import ApiError, Cluster
+from fms_perf.backends.kube.heartbeat import Heartbeat
 from fms_perf.backends.kube.job import KubeJob, Shape
-from fms_perf.backends.kube.manifests import Manifests, Origin
+from fms_perf.backends.kube.manifests import Manifests, Origin, Site
+from fms_perf.backends.kube.removal import Removals
 from fms_perf.backends.kube.resources import BY_KIND, JOB_RESOURCES, Object, Resource, label
 from fms_perf.backends.kube.tracker import Tracker
 from fms_perf.clients import registry
 from fms_perf.errors import RunError
 from fms_perf.plan.launch import Launch, Round
+from fms_perf.spec import matrix
 from fms_perf.spec.benchmark import Spec
 from fms_perf.spec.variant import Variant
+from fms_perf.trial import Slot
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +33,12 @@ _CONSTRAINTS = Resource("security.openshift.io/v1", "SecurityContextConstraints"
 _IMAGE_USER = 1000
 """The uid of fms-hf-tuning's images. They give it by name, which Kubernetes cannot check against runAsNonRoot."""
 _WEBHOOK_LAG = 30
-"""Seconds for which Trainer's webhook, which reads from a cache, may not know of a new runtime."""
+"""Seconds for which the webhooks of Trainer and Kueue, which read from caches, may not know of a new runtime."""
+_UNKNOWN_RUNTIME = re.compile("must be created before|runtime '[^']*' not found|TrainingRuntime.* not found")
+
+
+class _NotOurs(RunError):
+    """Somebody else's object has the name, and must be left alone."""
 
 
 class KubeBackend:
@@ -39,25 +51,50 @@ class KubeBackend:
         self._benchmark, self._run = benchmark, run
         self._owners = [owner] if owner else []
         self._trackers: dict[Resource, Tracker] = {}
-        self._resource = resources.JOBS
         self._jobs: list[KubeJob] = []
         self._nodes: list[Object] | None = []
         self._pinned = dict(pinned)
+        self._choices: dict[tuple[str | None, ...], Choice] = {}
+        self._pods_at_once = 1
+        self._node_labels: dict[str, dict[str, str]] = {}
+        self._removals = Removals(cluster)
+        self._heartbeat: Heartbeat | None = None
 
     def prepare(self, spec: Spec) -> None:
-        wanted = self._resource = JOB_RESOURCES[spec.backend_name]
-        if not self.cluster.serves(wanted):
-            offered = [f"--backend {name}" for name, kind in JOB_RESOURCES.items() if self.cluster.serves(kind)]
-            raise RunError(
-                f"The cluster has no {wanted.kind} ({wanted.plural}.{wanted.group}). It offers {' and '.join(offered)}."
-            )
+        cells = [cell.spec for cell in matrix.expand(spec) if cell.runs] or [spec]
+        self.expect(*cells)
         if spec.cluster.queue:
-            self._check_queue(spec.cluster.queue)
+            kueue.check_queue(self.cluster, spec.cluster.queue)
+        self.resolve(cells[0], cells[0].variants[0])
+        chosen = self.choice_for(cells[0])
+        if not spec.backend or chosen.runtime:
+            log.info("Using %s", chosen)
+        if spec.cluster.queue and (doubt := choice.queue_doubt(self.cluster, self.sample(cells[0]))):
+            log.warning("%s", doubt)
         for launch in cache.fetches(spec):
             pinned = dataclasses.replace(launch, variant=self.resolve(spec, launch.variant))
             name = launch.job_name(self._benchmark, self._run)
             cache.fill(functools.partial(self._start, name, pinned, fetch=True), launch)
         self.close()  # the fetch jobs' watches
+
+    def expect(self, *cells: Spec) -> None:
+        """Says what will run, so that a quota can be shared among the most pods that run at once."""
+        self._pods_at_once = max(pods_at_once(cell) * cell.decision.parallel for cell in cells)
+
+    def choice_for(self, spec: Spec) -> Choice:
+        """The kind of job is chosen once, so that all trials of a run get the same."""
+        key = spec.backend, spec.cluster.training_runtime
+        if key not in self._choices:
+            self._choices[key] = choice.choose(self.cluster, spec, functools.partial(self.sample, spec))
+        return self._choices[key]
+
+    def sample(self, spec: Spec, chosen: Choice | None = None) -> Manifests:
+        """The objects of a trial of the first variant, for dry runs."""
+        image = spec.image_of(spec.variants[0]) or ""
+        variant = spec.variants[0].model_copy(update={"image": self._pinned.get(image, image)})
+        launch = Launch(Slot(variant=variant.name), spec, variant, steps=None)
+        site = self._site(chosen or self.choice_for(spec))
+        return manifests.build("fms-perf-dry-run", launch, Origin(self._benchmark, self._run), site)
 
     def resolve(self, spec: Spec, variant: Variant) -> Variant:
         image = spec.image_of(variant) or ""
@@ -81,30 +118,39 @@ class KubeBackend:
         return self._start(name, launch, folder)
 
     def remove(self, name: str) -> None:
-        job = self.cluster.get(self._resource, name)
-        if job and label(job, resources.RUN) == manifests.label_value(self._run):
-            self.cluster.delete(self._resource, name)
+        if self._removals.expects(name):  # its start was cut short
+            self._removals.remove(name, [(JOB_RESOURCES[chosen.backend], name) for chosen in self._choices.values()])
+            return
+        for chosen in self._choices.values():
+            job = self.cluster.get(JOB_RESOURCES[chosen.backend], name)
+            if job and label(job, resources.RUN) == manifests.label_value(self._run):
+                self.cluster.delete(JOB_RESOURCES[chosen.backend], name)
 
     def close(self) -> None:
+        if self._heartbeat:
+            self._heartbeat.stop()
+        self._heartbeat = None
         for job in self._jobs:
             job.stop_following()
         for tracker in self._trackers.values():
             tracker.close()
         self._trackers.clear()
+        with contextlib.suppress(ApiError):  # `left_behind` names it
+            self._removals.finish(patient=False)
+
+    def left_behind(self) -> str | None:
+        return self._removals.left_behind(self._benchmark)
 
     @functools.cached_property
-    def _origin(self) -> Origin:
-        return Origin(self._benchmark, self._run, user=None if self.cluster.serves(_CONSTRAINTS) else _IMAGE_USER)
+    def _namespace(self) -> Site:
+        """What holds for every job of the run. It is read once, so that all trials get the same pod."""
+        limit_ranges = self.cluster.list_if_allowed(resources.LIMIT_RANGES) or []
+        bounds = sizing.Bounds(limit_ranges, self.cluster.list_if_allowed(resources.QUOTAS) or [], self._pods_at_once)
+        user = None if self.cluster.serves(_CONSTRAINTS) else _IMAGE_USER
+        return Site(user=user, bounds=bounds, node_labels=self._node_labels)
 
-    def _check_queue(self, name: str) -> None:
-        """A job in a queue that is not there would wait for ever."""
-        version = self.cluster.group_version("kueue.x-k8s.io")
-        if not version:
-            raise RunError(f"The cluster has no Kueue, so the queue {name} would never admit a job.")
-        queues = self.cluster.list_if_allowed(Resource(version, "LocalQueue", "localqueues"))
-        if queues is not None and name not in (names := [queue["metadata"]["name"] for queue in queues]):
-            known = ", ".join(names) or "none"
-            raise RunError(f"There is no LocalQueue {name} in {self.cluster.namespace}. Its queues: {known}.")
+    def _site(self, chosen: Choice) -> Site:
+        return dataclasses.replace(self._namespace, backend=chosen.backend, runtime=chosen.runtime)
 
     def _oversized(self, pod: Object) -> bool:
         """The list of nodes can be long, so it is read again only when it says no."""
@@ -113,11 +159,16 @@ class KubeBackend:
         return self._nodes is not None and not capacity.room(pod, self._nodes)
 
     def _build(self, name: str, launch: Launch, *, fetch: bool = False) -> Manifests:
-        origin = dataclasses.replace(self._origin, labels={resources.ATTEMPT: secrets.token_hex(4)})
-        return manifests.build(name, launch, origin, fetch=fetch)
+        origin = Origin(self._benchmark, self._run, {resources.ATTEMPT: secrets.token_hex(4)})
+        return manifests.build(name, launch, origin, self._site(self.choice_for(launch.spec)), fetch=fetch)
 
     def _start(self, name: str, launch: Launch, folder: Path, *, fetch: bool = False) -> KubeJob:
+        for earlier in self._jobs:
+            self._node_labels |= earlier.node_labels()
         built = self._build(name, launch, fetch=fetch)
+        self._removals.expect(name)
+        self._removals.finish(patient=True)
+        self._removals.expect(name)  # again, in case an earlier job of this name has just been removed
         resource, workload, cluster = built.kind.resource, launch.workload, launch.spec.cluster
         if resource not in self._trackers:
             selector = f"{resources.OURS},{resources.RUN}={manifests.label_value(self._run)}"
@@ -131,17 +182,28 @@ class KubeBackend:
             autoscaled=cluster.autoscaled,
             holds=cluster.hold and not fetch,
         )
-        found = self._existing(built)
+        creating = False
         try:
-            job = found or self._create(built)
+            adopted = self._existing(built)
+            creating = not adopted
+            job = adopted or self._create(built)
             self._hand_over(built, job)
-            started = KubeJob(self._trackers[resource], job, shape, folder)
-        except (ApiError, OSError, KeyboardInterrupt):  # nobody else knows of these objects yet
-            if not found:
+            started = KubeJob(self._trackers[resource], job, shape, folder, self._removals)
+        except _NotOurs:
+            self._removals.forget(name)
+            raise
+        except (RunError, OSError, KeyboardInterrupt):  # nobody else knows of these objects yet
+            if creating:
                 self._discard(built)
             raise
         self._jobs = [*(earlier for earlier in self._jobs if earlier.held or not earlier.removed), started]
+        self._heartbeat = self._heartbeat or Heartbeat(self.cluster, self._heartbeat_targets)
+        if adopted:
+            self._heartbeat.beat_now()
         return started
+
+    def _heartbeat_targets(self) -> list[tuple[Resource, str]]:
+        return [target for job in self._jobs for target in job.heartbeat_targets()]
 
     def _existing(self, built: Manifests) -> Object | None:
         name = built.job["metadata"]["name"]
@@ -161,7 +223,7 @@ class KubeBackend:
             except ApiError as error:
                 if error.status == 409 and (job := self._existing(built)):  # a repeated request arrived twice
                     return job
-                if "must be created before" not in str(error) or time.monotonic() > deadline:
+                if not _UNKNOWN_RUNTIME.search(str(error)) or time.monotonic() > deadline:
                     raise
             time.sleep(0.1)
 
@@ -191,11 +253,17 @@ class KubeBackend:
                 self._create_child(child, owners)
 
     def _discard(self, built: Manifests) -> None:
+        name = built.job["metadata"]["name"]
         for item in reversed(built.objects):
             try:
-                self.cluster.delete(BY_KIND[item["kind"]], item["metadata"]["name"])
-            except ApiError:
-                continue  # what may not be deleted was not created, and the first error says more
+                self._removals.remove(name, [(BY_KIND[item["kind"]], name)])
+            except ApiError:  # what may not be deleted was not created, and the first error says more
+                self._removals.forget(name)
+
+
+def pods_at_once(spec: Spec) -> int:
+    """The pods of one round."""
+    return spec.workload.nodes * sum(member.count for _, member in spec.members())
 
 
 def pin(image: str) -> str:
@@ -211,7 +279,7 @@ def _owned(item: Object, owners: list[Object]) -> Object:
     return item | {"metadata": item["metadata"] | {"ownerReferences": owners}}
 
 
-def _require_ours(found: Object | None, ours: Object) -> None:
-    if found and any(label(found, key) != label(ours, key) for key in (resources.MANAGED_BY, resources.RUN)):
+def _require_ours(present: Object | None, ours: Object) -> None:
+    if present and any(label(present, key) != label(ours, key) for key in (resources.MANAGED_BY, resources.RUN)):
         name = ours["metadata"]["name"]
-        raise RunError(f"The {ours['kind']} {name} is not this run's. Delete it, or choose another --name.")
+        raise _NotOurs(f"The {ours['kind']} {name} is not this run's. Delete it, or choose another --name.")

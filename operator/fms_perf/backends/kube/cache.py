@@ -23,17 +23,17 @@ _ATTEMPTS = 3
 
 def fetches(spec: Spec) -> list[Launch]:
     """One launch for each different model and dataset that the spec trains on."""
-    found: dict[object, Launch] = {}
+    launches: dict[object, Launch] = {}
     for cell in matrix.expand(spec):
         for _, member in cell.spec.members() if cell.runs and cell.spec.cluster.cache_claim else ():
             workload = cell.spec.workload.model_copy(update={"model": member.model or cell.spec.workload.model})
             on_hub = workload.model and not workload.model.startswith(("/", "."))
             if on_hub or re.match("alpaca$|https?://", workload.dataset.source):
-                slot = Slot(variant="", stage=Stage.FETCH, job=len(found))
+                slot = Slot(variant="", stage=Stage.FETCH, job=len(launches))
                 launch = Launch(slot, cell.spec.model_copy(update={"workload": workload}), cell.spec.variants[0], None)
                 key = cell.spec.cluster.cache_claim, workload.model, workload.random_weights, workload.dataset.source
-                found.setdefault(key, launch)
-    return list(found.values())
+                launches.setdefault(key, launch)
+    return list(launches.values())
 
 
 def fill(start: Callable[[Path], Job], launch: Launch) -> None:

@@ -1,28 +1,25 @@
 """Whether a Benchmark could run on a cluster, and how to mend what stands in the way. Nothing is created."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Literal
 
-from fms_perf.backends.kube import capacity, manifests, monitoring, resources
-from fms_perf.backends.kube.backend import KubeBackend
+from fms_perf.backends.kube import capacity, choice, kueue, manifests, monitoring, references, resources
+from fms_perf.backends.kube.backend import KubeBackend, pods_at_once
+from fms_perf.backends.kube.choice import Choice
 from fms_perf.backends.kube.client import ApiError, Cluster
 from fms_perf.backends.kube.resources import JOB_RESOURCES, Object, Resource, condition, label
 from fms_perf.clients import gpu_metrics, registry
 from fms_perf.errors import FmsPerfError, RunError
-from fms_perf.plan.launch import Launch
 from fms_perf.spec.benchmark import Spec
-from fms_perf.spec.cluster import Cluster as Options
-from fms_perf.trial import Slot
 
 Status = Literal["ok", "warning", "failed"]
 """With a warning, comparisons still run."""
 Answer = tuple[Status, str] | tuple[Status, str, str]
 
-_REVIEWS = Resource("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews", namespaced=False)
 _NAMESPACES = Resource("v1", "Namespace", "namespaces", namespaced=False)
-_LIMIT_RANGES = Resource("v1", "LimitRange", "limitranges")
 _INSTALL = {"pytorchjob": "the Kubeflow Training Operator", "trainjob": "Kubeflow Trainer and JobSet"}
 _STILL_COMPARES = "Comparisons run without it, with GPU figures from the pod's own sampler."
 
@@ -43,6 +40,9 @@ class Checkup:
     """With none, the repository is checked."""
     prometheus_url: str | None
 
+    def __post_init__(self) -> None:
+        self._chosen = Choice(self.spec.backend or "job")  # stays if none will do, so that the other checks can run
+
     def run(self) -> Iterator[Check]:
         first = _attempt("cluster", self._namespace)
         yield first
@@ -51,6 +51,7 @@ class Checkup:
             yield (permissions := _attempt("permissions", self._permissions))
             if jobs.status == permissions.status == "ok":
                 yield _attempt("admission", self._admission)
+            yield _attempt("references", self._references)
             yield _attempt("nodes", self._nodes)
             yield _attempt("quota", self._quota)
             yield _attempt("prometheus", self._prometheus)
@@ -58,15 +59,19 @@ class Checkup:
             yield _attempt("registry", partial(self._registry, image))
 
     @cached_property
+    def _backend(self) -> KubeBackend:
+        backend = KubeBackend(self.cluster, benchmark="doctor", run="doctor")
+        backend.expect(self.spec)
+        return backend
+
+    @cached_property
     def _built(self) -> manifests.Manifests:
-        variant = self.spec.variants[0]
-        launch = Launch(Slot(variant=variant.name), self.spec, variant, steps=None)
-        return manifests.build("fms-perf-doctor", launch, manifests.Origin("doctor", "doctor"))
+        return self._backend.sample(self.spec, self._chosen)
 
     @property
     def _pods(self) -> list[Object]:
         """All that must run at once."""
-        return [self._built.pod] * self.spec.workload.nodes * sum(member.count for _, member in self.spec.members())
+        return [self._built.pod] * pods_at_once(self.spec)
 
     def _namespace(self) -> Answer:
         name = self.cluster.namespace
@@ -80,45 +85,38 @@ class Checkup:
         return "ok", f"Kubernetes {version} at {self.cluster.host}, namespace {name}."
 
     def _job_kind(self) -> Answer:
-        backend = self.spec.backend_name
+        named = self.spec.backend
         offered = [name for name, resource in JOB_RESOURCES.items() if self.cluster.serves(resource)]
-        if backend not in offered:
+        if named and named not in offered:
             others = " or ".join(f"--backend {name}" for name in offered)
-            missing = f"The cluster has no {JOB_RESOURCES[backend].kind}."
-            return "failed", missing, f"Use {others}, or install {_INSTALL.get(backend, 'it')}."
-        # With no cache to fill, preparing only checks the queue.
-        bare = Spec(backend=backend, variants=self.spec.variants[:1], cluster=Options(queue=self.spec.cluster.queue))
-        KubeBackend(self.cluster, benchmark="doctor", run="doctor").prepare(bare)
-        return "ok", f"Backends on offer: {', '.join(offered)}."
+            missing = f"The cluster has no {JOB_RESOURCES[named].kind}."
+            return "failed", missing, f"Use {others}, or install {_INSTALL.get(named, 'it')}."
+        if self.spec.cluster.queue:
+            kueue.check_queue(self.cluster, self.spec.cluster.queue)
+        if self.images:
+            with suppress(FmsPerfError):  # the registry has a check of its own
+                self._backend.resolve(self.spec, self.spec.variants[0])
+        self._chosen = self._backend.choice_for(self.spec)
+        return "ok", f"Trials will use {self._chosen}"
 
     def _permissions(self) -> Answer:
-        missing = {}
-        for resource, subresource, verbs in resources.permissions(self.spec.backend_name):
-            if denied := [verb for verb in verbs if not self._may(verb, resource, subresource)]:
-                name = ".".join(filter(None, [resource.plural, resource.group])) + f"/{subresource}" * bool(subresource)
-                missing[name] = denied
-        if not missing:
-            return "ok", f"All that the {self.spec.backend_name} backend needs."
-        listed = "; ".join(f"{', '.join(verbs)} {name}" for name, verbs in missing.items())
+        if not (missing := choice.missing_permissions(self.cluster, self._chosen)):
+            return "ok", f"All that the {self._chosen.backend} backend needs."
         grant = f"`oc adm policy add-role-to-user edit USER -n {self.cluster.namespace}`"
-        return "failed", f"You may not: {listed}.", f"Ask for a Role with these. {grant} covers the built-in kinds."
-
-    def _may(self, verb: str, resource: Resource, subresource: str) -> bool:
-        attributes = {"verb": verb, "group": resource.group, "resource": resource.plural, "subresource": subresource}
-        review = {"spec": {"resourceAttributes": {"namespace": self.cluster.namespace, **attributes}}}
-        return bool(self.cluster.create(_REVIEWS, review)["status"]["allowed"])
+        return "failed", f"You may not: {missing}.", f"Ask for a Role with these. {grant} covers the built-in kinds."
 
     def _admission(self) -> Answer:
-        resource = self._built.kind.resource
-        if resource == resources.TRAIN_JOBS:  # a TrainJob is refused until its runtime exists
-            resource = resources.TRAINING_RUNTIMES
-        item = next(item for item in self._built.objects if item["kind"] == resource.kind)
         try:
-            self.cluster.create(resource, item, dry_run=True)
+            choice.dry_run(self.cluster, self._built)
         except ApiError as error:
             step = "If a webhook does not answer, its operator is down. Otherwise correct the field that is named."
             return "failed", str(error), step
-        return "ok", f"A dry run of our {resource.kind} is accepted."
+        if self.spec.cluster.queue and (doubt := choice.queue_doubt(self.cluster, self._built)):
+            return "warning", doubt, "Leave out --backend to get a kind of job that Kueue manages, if there is one."
+        return "ok", f"A dry run of our {self._built.kind.resource.kind} is accepted."
+
+    def _references(self) -> Answer:
+        return references.check(self.cluster, self._pods, self._built.job["metadata"]["name"])
 
     def _nodes(self) -> Answer:
         if (nodes := self.cluster.list_if_allowed(resources.NODES)) is None:
@@ -128,10 +126,10 @@ class Checkup:
         resource = self.spec.cluster.gpu_resource
         counts = [(node, count) for node in open_to_us if (count := int(_allocatable(node).get(resource, 0)))]
         models = sorted({label(node, "nvidia.com/gpu.product") for node, _ in counts} - {""})
-        found = f"{sum(count for _, count in counts)} {resource} on {len(counts)} of {len(nodes)} nodes"
-        found += f" ({', '.join(models)})" if models else ""
+        offer = f"{sum(count for _, count in counts)} {resource} on {len(counts)} of {len(nodes)} nodes"
+        offer += f" ({', '.join(models)})" if models else ""
         if capacity.room(self._built.pod, open_to_us) >= len(self._pods):
-            return "ok", f"{found}."
+            return "ok", f"{offer}."
         others = {name for node in nodes for name in _allocatable(node) if "gpu" in name or "/mig-" in name} - {
             resource
         }
@@ -148,7 +146,7 @@ class Checkup:
             step = "Install the NVIDIA GPU Operator, or train on CPUs with --gpus 0."
         status: Status = "warning" if self.spec.cluster.autoscaled else "failed"
         each = f"{len(self._pods)} x {self.spec.workload.gpus} GPUs"
-        return status, f"There is no room for {each}. Usable: {found}.", step
+        return status, f"There is no room for {each}. Usable: {offer}.", step
 
     def _quota(self) -> Answer:
         if (quotas := self.cluster.list_if_allowed(resources.QUOTAS)) is None:
@@ -157,11 +155,11 @@ class Checkup:
             return "failed", f"The pods do not fit: {cause}.", "Lower --gpus or --concurrency, or ask for more quota."
         if cause := capacity.shortfall(self._pods, None, [_unused(quota) for quota in quotas]):
             return "warning", f"Other jobs hold the quota: {cause} more.", "Wait, or see `oc get pods` for them."
-        if (unstated := _unstated(self._built.pod, quotas)) and self.cluster.list_if_allowed(_LIMIT_RANGES) == []:
-            step = "Give them under resources in podTemplate's container `pytorch`."
-            return "failed", f"A quota refuses pods that do not state {', '.join(unstated)}.", step
+        limits = self._built.pod["spec"]["containers"][0].get("resources", {}).get("limits") or {}
+        limited = ", ".join(f"{amount} {name}" for name, amount in limits.items() if "/" not in name)
         names = ", ".join(quota["metadata"]["name"] for quota in quotas)
-        return "ok", f"Within {names}." if quotas else "The namespace has none."
+        within = f"Within {names}." if quotas else "The namespace has none."
+        return "ok", within + f" Each pod is limited to {limited}." * bool(limited)
 
     def _registry(self, image: str) -> Answer:
         try:
@@ -216,18 +214,3 @@ def _unused(quota: Object) -> Object:
         k: max(0, parse_quantity(v) - parse_quantity(used.get(k, 0))) for k, v in quota["spec"].get("hard", {}).items()
     }
     return quota | {"spec": quota["spec"] | {"hard": left}}
-
-
-def _unstated(pod: Object, quotas: list[Object]) -> list[str]:
-    """A quota on CPU or memory admits only pods that say how much they need."""
-    counted = {
-        name for quota in quotas if not quota["spec"].keys() - {"hard"} for name in quota["spec"].get("hard", {})
-    }
-    unstated = set()
-    for container in pod["spec"]["containers"]:
-        asked = container.get("resources") or {}
-        for name in "cpu", "memory":
-            if name not in (asked.get("limits") or {}):
-                stated = {name, f"requests.{name}"} if name in (asked.get("requests") or {}) else set()
-                unstated |= counted & {name, f"requests.{name}", f"limits.{name}"} - stated
-    return sorted(unstated)

@@ -7,12 +7,14 @@ releases in how they treat logs, watches and timeouts, and they cannot ask for a
 import json
 import os
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote, urlencode
 
 import urllib3
 
+from fms_perf.backends.kube import transport
 from fms_perf.backends.kube.resources import Object, Resource
 from fms_perf.errors import RunError, UsageError
 
@@ -24,6 +26,8 @@ PATIENCE = 120.0
 """Seconds for which a server that has answered before may be away, as in a restart or an upgrade."""
 _SETTLING = 10.0  # a server that has just come back refuses everyone until it has read its roles
 _HICCUP = 15.0  # an internal error is as a rule a webhook that restarts, or an election in etcd
+_BRIEF = 3.0  # for a request that somebody is waiting for, as after Ctrl-C
+_REVIEWS = Resource("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews", namespaced=False)
 _TRANSIENT = {429, 502, 503, 504}
 
 
@@ -40,18 +44,15 @@ class ApiError(RunError):
 
 
 class Cluster:
-    def __init__(self, configuration: "Configuration", namespace: str) -> None:
-        from kubernetes.client.rest import RESTClientObject
-
-        # Client 35 forgets NO_PROXY, and every followed log holds a connection.
-        configuration.no_proxy = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
-        configuration.connection_pool_maxsize = 2048
+    def __init__(self, configuration: "Configuration", namespace: str, flags: Sequence[str] = ()) -> None:
         self.configuration = configuration
         self.namespace = namespace
+        self.flags = [*flags, "-n", namespace]
+        """What another command needs in order to work in the same place."""
         self.host: str = configuration.host.rstrip("/")
-        self._pool: urllib3.PoolManager = RESTClientObject(configuration).pool_manager
+        self._pool = transport.pool(configuration)
         self._reached = False
-        self._last_outage = -_SETTLING
+        self._last_outage = self._last_brief_failure = -_SETTLING
 
     def authorization(self) -> str | None:
         """The current value of the Authorization header. None with a client certificate."""
@@ -84,10 +85,28 @@ class Cluster:
         """A JSON merge patch. None if the object is gone."""
         return self._unless_missing("PATCH", self.path(resource, name, subresource), changes)
 
-    def delete(self, resource: Resource, name: str, *, grace: int | None = None) -> None:
-        """Also deletes what it owns, in the background. It may be gone already."""
-        options = {"propagationPolicy": "Background", "gracePeriodSeconds": grace}
-        self._unless_missing("DELETE", self.path(resource, name), options)
+    def delete(self, resource: Resource, name: str, *, patient: bool = True) -> None:
+        """Also deletes what it owns, in the background. It may be gone already. Unless patient, it is one short try."""
+        path, options = self.path(resource, name), {"propagationPolicy": "Background"}
+        if patient:
+            self._unless_missing("DELETE", path, options)
+            return
+        if time.monotonic() - self._last_brief_failure < _BRIEF:  # or each of many jobs would wait in turn
+            raise self._unreachable("it did not answer a moment ago")
+        try:
+            self._send("DELETE", path, options, {}, timeout=_BRIEF, preload=True)
+        except (Unreachable, ApiError) as error:
+            if isinstance(error, ApiError) and error.status == 404:
+                return
+            if isinstance(error, ApiError) and error.status < 500:
+                raise
+            self._last_brief_failure = time.monotonic()
+            raise Unreachable(str(error)) from None
+
+    def may(self, verb: str, resource: Resource, subresource: str = "") -> bool:
+        attributes = {"verb": verb, "group": resource.group, "resource": resource.plural, "subresource": subresource}
+        review = {"spec": {"resourceAttributes": {"namespace": self.namespace, **attributes}}}
+        return bool(self.create(_REVIEWS, review)["status"]["allowed"])
 
     def serves(self, resource: Resource) -> bool:
         """Whether the cluster has this kind. Discovery needs no permission."""
@@ -96,8 +115,8 @@ class Cluster:
 
     def group_version(self, group: str) -> str | None:
         """The preferred apiVersion of an API group, if the cluster has the group."""
-        found = self._unless_missing("GET", f"/apis/{group}")
-        return str(found["preferredVersion"]["groupVersion"]) if found else None
+        versions = self._unless_missing("GET", f"/apis/{group}")
+        return str(versions["preferredVersion"]["groupVersion"]) if versions else None
 
     def request(self, method: str, path: str, body: Object | None = None, **query: str) -> Object:
         """Any call. One that finds a known server away is repeated until PATIENCE runs out."""
@@ -141,7 +160,7 @@ class Cluster:
                 f"{self.host}{path}?{urlencode({key: value for key, value in query.items() if value})}",
                 body=None if body is None else json.dumps(body).encode(),
                 headers=headers,
-                timeout=urllib3.Timeout(connect=10, read=timeout),
+                timeout=urllib3.Timeout(connect=min(10, timeout), read=timeout),
                 retries=False,
                 preload_content=preload,
             )
@@ -178,28 +197,33 @@ def connect(kubeconfig: Path | None = None, context: str | None = None, namespac
 
     files = str(kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config")
     paths = [Path(name).expanduser() for name in files.split(os.pathsep) if name]
-    found = os.pathsep.join(str(path) for path in paths if path.is_file() and path.stat().st_size)
+    usable = os.pathsep.join(str(path) for path in paths if path.is_file() and path.stat().st_size)
     in_pod = "KUBERNETES_SERVICE_HOST" in os.environ and not kubeconfig and not context
-    if not found and not in_pod:
+    if not usable and not in_pod:
         raise UsageError(
             f"There is no kubeconfig at {files}. Log in with `oc login`, pass --kubeconfig, or compare packages on "
             "this machine, as in `fms-perf compare-images transformers==4.37.2 transformers==4.38.2`."
         )
     configuration = client.Configuration()
     try:
-        if found:
-            merged = config.kube_config.KubeConfigMerger(found)
+        if usable:
+            merged = config.kube_config.KubeConfigMerger(usable)
             loader = config.kube_config.KubeConfigLoader(
                 merged.config, context, config_base_path=None, config_persister=merged.save_changes
             )
             loader.load_and_set(configuration)
             default = loader.current_context["context"].get("namespace")
+            entry = merged.config["clusters"].get_with_name(loader.current_context["context"]["cluster"])
+            transport.set_proxy(configuration, entry["cluster"].safe_get("proxy-url"))
         else:
             config.load_incluster_config(configuration)
             default = (SERVICE_ACCOUNT / "namespace").read_text().strip()
+            transport.set_proxy(configuration, None)
+        given = {"--kubeconfig": kubeconfig, "--context": context}
+        flags = [f"{flag}={value}" for flag, value in given.items() if value]
+        return Cluster(configuration, namespace or default or "default", flags)
     except yaml.YAMLError:  # its message would quote the file, which holds credentials
-        raise UsageError(f"The kubeconfig {found} is not valid YAML.") from None
+        raise UsageError(f"The kubeconfig {usable} is not valid YAML.") from None
     except (config.ConfigException, OSError, TypeError, ValueError, AttributeError) as error:
-        source = f"the kubeconfig {found}" if found else "the pod's service account"
+        source = f"the kubeconfig {usable}" if usable else "the pod's service account"
         raise UsageError(f"Cannot use {source}: {str(error).rstrip('.')}. Check --kubeconfig and --context.") from None
-    return Cluster(configuration, namespace or default or "default")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from fms_perf import logs
+from fms_perf.backends import recording
 from fms_perf.backends.base import State
 from fms_perf.backends.kube import resources
 from fms_perf.backends.kube.by_hand import TICKET, Ticket
@@ -68,7 +68,7 @@ def find(cluster: Cluster, name: str | None) -> list[Batch]:
             jobs[ticket.backend] = {job["metadata"]["name"]: job for job in listed}
         if job := jobs[ticket.backend].get(config["metadata"]["name"]):
             settings[ticket.setting].append((job, ticket))
-    return [_batch(found) for found in settings.values()]
+    return [_batch(same_setting) for same_setting in settings.values()]
 
 
 def _batch(jobs: list[tuple[Object, Ticket]]) -> Batch:
@@ -98,13 +98,10 @@ def read(cluster: Cluster, batch: Batch, folder: Path) -> list[Trial]:
             for job, ticket in batch.jobs
         ]
         _wait(jobs)
-    trials = []
-    for job, (_, ticket) in zip(jobs, batch.jobs, strict=True):
-        state = job.state()
-        measured = logs.read(job.logs, exit_code=state.exit_code, outcome=state.outcome, message=state.message)
-        place = {"name": job.name, "slot": ticket.slot, "step_limit": ticket.steps, "placement": job.placement()}
-        trials.append(Trial(**dict(measured), **place, image=ticket.image))
-    return trials
+    return [
+        recording.trial_of(job.name, ticket.slot, job, job.state(), image=ticket.image, step_limit=ticket.steps)
+        for job, (_, ticket) in zip(jobs, batch.jobs, strict=True)
+    ]
 
 
 def _kind(batch: Batch) -> Kind:

@@ -35,9 +35,16 @@ def container_status(pod: Object, container: str) -> Object:
 
 
 def container_state(pod: Object, container: str, state: str) -> Object | None:
-    """The details of `running` or `terminated`, if that is the container's state."""
-    details: Object | None = container_status(pod, container).get("state", {}).get(state)
+    """The details of `running` or `terminated`, if that is the container's state. A restart is passed over."""
+    status = container_status(pod, container)
+    first_life = status.get("lastState") if is_restartable(pod) else None
+    details: Object | None = (first_life or status.get("state", {})).get(state)
     return details
+
+
+def is_restartable(pod: Object) -> bool:
+    """Only on an existing training runtime, where we cannot forbid it."""
+    return bool(pod["spec"].get("restartPolicy", "Never") != "Never")
 
 
 def pulled_image(pod: Object, container: str) -> str:
@@ -55,6 +62,8 @@ def disruption(pod: Object, container: str) -> str | None:
         mark is not status or status["phase"] != "Pending"
     ):
         return f"The pod {name} was stopped by the cluster: {mark['reason']}. {mark.get('message', '')}".strip()
+    if preempted := condition(pod, "TerminationTarget"):  # Kueue's mark on a pod that it admitted by itself
+        return f"The pod {name} was stopped by its queue: {preempted.get('message', '')}"
     ended = container_state(pod, container, "terminated") or {}
     if status.get("phase") == "Unknown" or ended.get("reason") in ("Unknown", "ContainerStatusUnknown"):
         return None if pod["metadata"].get("deletionTimestamp") else f"The pod {name} was lost with its node."
@@ -71,10 +80,10 @@ def _failed_init(pod: Object) -> Object | None:
 def refusal(events: list[Object], *, freeing: bool) -> Obstacle | None:
     """Why a job's controller cannot create its pods. `freeing`: pods of ours have just gone, or are going."""
     # Kubeflow also reports the pods of an earlier job of the same name, until they have stopped.
-    found = [event for event in events if event.get("reason") in _REFUSALS and "already exists" not in event["message"]]
-    if not found:
+    messages = [event["message"] for event in events if event.get("reason") in _REFUSALS]
+    if not (refusals := [message for message in messages if "already exists" not in message]):
         return None
-    cause = found[-1]["message"].removeprefix("Error creating: ").rstrip(".")
+    cause = refusals[-1].removeprefix("Error creating: ").rstrip(".")
     if "exceeded quota" in cause:
         advice = "Free some of the quota, ask for less, or let a queue (--queue) do the waiting."
         return Obstacle("waiting", f"The namespace's quota is used up: {cause}. {advice}", 90 if freeing else 0)

@@ -57,7 +57,9 @@ class Position:
 
 
 class Follower:
-    def __init__(self, cluster: Cluster, pod: str, container: str, path: Path) -> None:
+    """`restartable`: a failed container starts again, with a new and empty log."""
+
+    def __init__(self, cluster: Cluster, pod: str, container: str, path: Path, restartable: bool = False) -> None:
         self.position = Position()
         self.terminated = threading.Event()
         """To be set once the container has ended: only a stream opened after that is sure to reach the log's end."""
@@ -65,9 +67,10 @@ class Follower:
         """From the entrypoint's last record."""
         self.finished = False
         self.lost: str | None = None
-        """Why the file may lack a part of the log."""
+        """Why the file may not hold the whole of a trial."""
         self.error: Exception | None = None
         self._pod, self._container, self._path = pod, container, path
+        self._restartable = restartable
         self._records = 0
         self._stream = Stream(cluster)
         threading.Thread(target=self._run, name=f"log-{pod}", daemon=True).start()
@@ -91,6 +94,8 @@ class Follower:
             final = self.terminated.is_set()
             try:
                 self._read(file, final, was_away)
+                if final and self._restartable and self.exit_code is None:
+                    self._read_previous(file, was_away)
                 if final:
                     return
             except urllib3.exceptions.ReadTimeoutError:
@@ -107,11 +112,22 @@ class Follower:
             was_away = True
             self._stream.stopped.wait(0.2)
 
-    def _read(self, file: BinaryIO, final: bool, was_away: bool) -> None:
+    def _read_previous(self, file: BinaryIO, was_away: bool) -> None:
+        try:
+            self._read(file, True, was_away, previous="true")
+        except ApiError as error:
+            if error.status != 400:  # it has not been restarted yet, so its log was the one just read
+                raise
+
+    def _read(self, file: BinaryIO, final: bool, was_away: bool, previous: str = "") -> None:
         path = self._stream.cluster.path(PODS, self._pod, "log")
-        query = {"container": self._container, "follow": "true", "timestamps": "true"}
-        for lines in self._stream.batches(path, _SILENCE, sinceTime=self.position.resume(), **query):
-            self._write(file, lines, was_away)
+        query = {"container": self._container, "follow": "true", "timestamps": "true", "previous": previous}
+        since = self.position.resume()
+        for number, lines in enumerate(self._stream.batches(path, _SILENCE, sinceTime=since, **query)):
+            # A line written in pieces, such as a progress bar, has a stamp only on the first. If `since` falls inside
+            # one, the stream begins with its bare rest. That is earlier than our last line, so we have it.
+            mid_line = since and number == 0 and not _STAMP.fullmatch(lines[0].partition(b" ")[0])
+            self._write(file, lines[1:] if mid_line else lines, was_away)
             if self.exit_code is not None:
                 return
         if final and self._stream.rest:
@@ -127,6 +143,8 @@ class Follower:
                 file.write(text + b"\n")
                 if record := _record(text):
                     whole &= self._in_sequence(record)
+                    if record.get("kind") == "abandoned":
+                        self.lost = f"The pod {self._pod} ended itself, since no fms-perf had followed it for minutes."
                     code = record.get("code") if record.get("kind") == "exit" else code
         if not whole or (self.position.missed and was_away):
             self.lost = f"A part of the log of the pod {self._pod} was rotated away before it could be read."

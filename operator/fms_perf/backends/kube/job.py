@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fms_perf.backends.base import State
-from fms_perf.backends.kube import diagnosis, kinds, resources
+from fms_perf.backends.kube import diagnosis, kinds, kueue, resources
 from fms_perf.backends.kube.diagnosis import Obstacle, container_state
 from fms_perf.backends.kube.follow import Follower, epoch
-from fms_perf.backends.kube.resources import Object, condition, label
+from fms_perf.backends.kube.removal import Removals
+from fms_perf.backends.kube.resources import Object, Resource, condition, label
 from fms_perf.backends.kube.tracker import Tracker
 from fms_perf.errors import RunError
 from fms_perf.trial import Outcome, Placement
@@ -42,11 +43,14 @@ class Shape:
 
 
 class KubeJob:
-    def __init__(self, tracker: Tracker, job: Object, shape: Shape, folder: Path) -> None:
+    def __init__(
+        self, tracker: Tracker, job: Object, shape: Shape, folder: Path, removals: Removals | None = None
+    ) -> None:
         self.name: str = job["metadata"]["name"]
         self.logs = [folder / f"{self.name}.{node}.log" for node in range(shape.nodes)]
         self.removed = self.held = False
         self._tracker, self._job, self._shape = tracker, job, shape
+        self._removals = removals or Removals(tracker.cluster)
         self._container = shape.kind.container
         self._created = epoch(job["metadata"]["creationTimestamp"])
         if 0 <= time.time() - self._created < 2:  # the server tells whole seconds
@@ -102,8 +106,8 @@ class KubeJob:
         if ended and ended.get("reason") == "StartError":
             return
         if rank not in self._followers and (ended or container_state(pod, self._container, "running")):
-            name = pod["metadata"]["name"]
-            self._followers[rank] = Follower(self._tracker.cluster, name, self._container, self.logs[rank])
+            name, restartable = pod["metadata"]["name"], diagnosis.is_restartable(pod)
+            self._followers[rank] = Follower(self._tracker.cluster, name, self._container, self.logs[rank], restartable)
         if rank in self._followers and (ended or rank in self._gone):
             self._followers[rank].terminated.set()
         if ended and not self._leaving(rank):
@@ -183,7 +187,9 @@ class KubeJob:
         shape = self._shape
         obstacles = []
         for rank, pod in self._pods.items():
-            if not pod["spec"].get("nodeName"):
+            if label(pod, kueue.MANAGED) and pod["spec"].get("schedulingGates"):
+                obstacles.append(self._queued(pod))
+            elif not pod["spec"].get("nodeName"):
                 known = {"oversized": shape.oversized, "autoscaled": shape.autoscaled, "pinned": shape.pinned}
                 obstacles.append(diagnosis.unscheduled(pod, self._events(pod), **known))
             elif rank not in self._followers:
@@ -192,12 +198,16 @@ class KubeJob:
             obstacles.append(self._missing_pods())
         return min(obstacles, key=lambda obstacle: (obstacle.patience, obstacle.phase != "waiting"))
 
+    def _queued(self, item: Object) -> Obstacle:
+        if not (queue := label(item, resources.QUEUE)):
+            return Obstacle("waiting", "the job is suspended")
+        return kueue.waiting(queue, self._tracker.queue_reason(item))
+
     def _missing_pods(self) -> Obstacle:
         kind = self._shape.kind
         if kind.suspended(self._job):
-            self._since.clear()
-            queue = label(self._job, resources.QUEUE)
-            return Obstacle("waiting", f"in the queue {queue}" if queue else "the job is suspended")
+            self._since.pop("no pods", None)
+            return self._queued(self._job)
         if ending := kinds.ending(self._job):
             cause = f"The job {self.name} has ended, and its pods are gone: {ending.get('message', ending['type'])}"
             return Obstacle("waiting", cause, 3, "evicted")
@@ -230,7 +240,7 @@ class KubeJob:
             pods = [pod for _, pod in sorted(self._pods.items())]
             spans = [self._span(rank) for rank in self._followers]
         now = self._finished or time.time()
-        scheduled = [epoch(found["lastTransitionTime"]) for pod in pods if (found := condition(pod, "PodScheduled"))]
+        scheduled = [epoch(entry["lastTransitionTime"]) for pod in pods if (entry := condition(pod, "PodScheduled"))]
         started = min((start for start, _ in spans), default=now)
         return Placement(
             nodes=[pod["spec"]["nodeName"] for pod in pods if pod["spec"].get("nodeName")],
@@ -256,6 +266,18 @@ class KubeJob:
             return start, last
         return start, max(epoch(ended["finishedAt"]), last or 0) if ended.get("finishedAt") else None
 
+    def node_labels(self) -> dict[str, dict[str, str]]:
+        """What its pods selected, by their node. Kueue adds the labels of the flavor that it chose."""
+        with self._tracker.lock:
+            specs = [pod["spec"] for pod in self._pods.values()]
+        return {spec["nodeName"]: spec.get("nodeSelector") or {} for spec in specs if spec.get("nodeName")}
+
+    def heartbeat_targets(self) -> list[tuple[Resource, str]]:
+        """Its pods, or while it has none its ConfigMap, which is much larger."""
+        with self._tracker.lock:
+            pods = [(resources.PODS, pod["metadata"]["name"]) for pod in self._pods.values()]
+        return [] if self.removed else pods or [(resources.CONFIG_MAPS, self.name)]
+
     def release(self, at: float) -> None:
         for pod in self.placement().pods:
             self._tracker.cluster.patch(resources.PODS, pod, {"metadata": {"annotations": {resources.GATE: repr(at)}}})
@@ -274,6 +296,7 @@ class KubeJob:
         cluster = self._tracker.cluster
         if self._shape.holds and self._ended and self._ended.exit_code and not self._ended.outcome:
             self.held = True
+            self._removals.forget(self.name)
             log.warning(
                 "Holding the failed trial and its GPUs: `oc rsh -n %s %s`. To free them: `fms-perf clean --all "
                 "--name %s`.",
@@ -282,11 +305,9 @@ class KubeJob:
                 label(self._job, resources.BENCHMARK),
             )
         else:
-            cluster.delete(self._shape.kind.resource, self.name)
-            # The garbage collector would get to these, but later. The pods are not forced: the scheduler would hand
+            # The garbage collector would get to the rest, but later. The pods are not forced: the scheduler would hand
             # out their GPUs while the processes still hold the memory.
-            for pod in self.placement().pods:
-                cluster.delete(resources.PODS, pod)
-            for child in self._shape.kind.children(self._shape.nodes):
-                cluster.delete(child, self.name)
+            pods = [(resources.PODS, pod) for pod in self.placement().pods]
+            children = [(child, self.name) for child in self._shape.kind.children(self._shape.nodes)]
+            self._removals.remove(self.name, [(self._shape.kind.resource, self.name), *pods, *children])
         self.removed = True

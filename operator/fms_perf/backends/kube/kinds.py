@@ -15,6 +15,7 @@ class Kind:
     rank: Callable[[Object], int]
     """A pod's position among the job's nodes."""
     suspended: Callable[[Object], bool]
+    own_runtime: bool = False
 
     @property
     def resource(self) -> resources.Resource:
@@ -22,8 +23,8 @@ class Kind:
 
     def children(self, nodes: int) -> list[resources.Resource]:
         """What we create beside a job, under its name."""
-        own = {"trainjob": [resources.TRAINING_RUNTIMES], "job": [resources.SERVICES] * (nodes > 1)}
-        return [resources.CONFIG_MAPS, *own.get(self.backend, [])]
+        services = [resources.SERVICES] * (self.backend == "job" and nodes > 1)
+        return [resources.CONFIG_MAPS, *services, *[resources.TRAINING_RUNTIMES] * self.own_runtime]
 
 
 def _replica(pod: Object) -> int:
@@ -39,7 +40,7 @@ KINDS = {
     kind.backend: kind
     for kind in (
         Kind("pytorchjob", "pytorch", _replica, lambda job: bool(job["spec"].get("runPolicy", {}).get("suspend"))),
-        Kind("trainjob", "node", _index, lambda job: bool(job["spec"].get("suspend"))),
+        Kind("trainjob", "node", _index, lambda job: bool(job["spec"].get("suspend")), own_runtime=True),
         Kind("job", "pytorch", _index, lambda job: bool(job["spec"].get("suspend"))),
     )
 }

@@ -3,23 +3,37 @@
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
-from fms_perf.backends.kube import resources
+from fms_perf import store
+from fms_perf.backends.kube import heartbeat, resources
 from fms_perf.backends.kube.client import ApiError, Cluster
 from fms_perf.backends.kube.follow import epoch
 from fms_perf.backends.kube.kinds import ending
 from fms_perf.backends.kube.manifests import label_value
 from fms_perf.backends.kube.resources import BY_KIND, JOB_RESOURCES, PODS, Object, Resource, label
+from fms_perf.trial import Trial
 
 log = logging.getLogger(__name__)
 
 _ARRIVING = 60
 """Seconds for which a ConfigMap may be waiting for its job to be created."""
 
-IsStored = Callable[[str, float], bool]
-"""Whether the trial of the job with this name and creation time is in the results."""
+
+@dataclass(frozen=True)
+class Results:
+    """What a results folder knows of jobs."""
+
+    folder: Path
+
+    def has_trial(self, job: str, created: float) -> bool:
+        trials = (store.read(run.trial_folder / f"{job}.json", Trial) for run in store.runs(self.folder))
+        return any(trial and trial.placement.created >= created for trial in trials)
+
+    def has_idle_run(self, run_label: str) -> bool:
+        """Whether the run is here, and no process is measuring it."""
+        return any(label_value(run.id) == run_label and not run.in_use for run in store.runs(self.folder))
 
 
 @dataclass(frozen=True)
@@ -33,7 +47,7 @@ class Leftover:
     """Why it is still needed, if it is."""
 
 
-def find(cluster: Cluster, benchmark: str | None, is_stored: IsStored) -> list[Leftover]:
+def find(cluster: Cluster, benchmark: str | None, results: Results) -> list[Leftover]:
     selector = resources.OURS + (f",{resources.BENCHMARK}={label_value(benchmark)}" if benchmark else "")
     groups: dict[str, list[tuple[Resource, Object]]] = defaultdict(list)
     unseen = []
@@ -50,10 +64,10 @@ def find(cluster: Cluster, benchmark: str | None, is_stored: IsStored) -> list[L
             if not item["metadata"].get("deletionTimestamp"):
                 groups[label(item, resources.JOB) or item["metadata"]["name"]].append((resource, item))
     blind = any(resource in unseen for resource in JOB_RESOURCES.values())
-    return [Leftover(name, group, _need(group, is_stored, blind)) for name, group in sorted(groups.items())]
+    return [Leftover(name, group, _need(group, results, blind)) for name, group in sorted(groups.items())]
 
 
-def _need(group: list[tuple[Resource, Object]], is_stored: IsStored, blind: bool) -> str | None:
+def _need(group: list[tuple[Resource, Object]], results: Results, blind: bool) -> str | None:
     jobs = [item for resource, item in group if resource in JOB_RESOURCES.values()]
     pods = [item for resource, item in group if resource == PODS]
     for _, item in group:
@@ -61,16 +75,24 @@ def _need(group: list[tuple[Resource, Object]], is_stored: IsStored, blind: bool
             if owner["kind"] == "Benchmark":
                 return f"it belongs to the Benchmark {owner['name']}"
     if not all(map(ending, jobs)) or any(pod["status"]["phase"] not in ("Succeeded", "Failed") for pod in pods):
-        return "it has not ended"
+        return None if _is_abandoned([item for _, item in group], results) else "it has not ended"
     created = max(epoch(item["metadata"]["creationTimestamp"]) for item in jobs or [item for _, item in group])
     if not jobs and blind:
         return "its job may be of a kind that you may not list"
     if not jobs:
         return "its job may be about to start" if time.time() - created < _ARRIVING else None
     # Until then, the pod's log is the only record of what was measured.
-    if pods and not label(jobs[0], resources.RUN) and not is_stored(jobs[0]["metadata"]["name"], created):
+    if pods and not label(jobs[0], resources.RUN) and not results.has_trial(jobs[0]["metadata"]["name"], created):
         return "`fms-perf collect` has not recorded it in --results"
     return None
+
+
+def _is_abandoned(objects: list[Object], results: Results) -> bool:
+    """Whether the fms-perf that started a job is gone. One that was applied by hand never had any."""
+    if not (run := label(objects[0], resources.RUN)):
+        return False
+    signs = [max(epoch(item["metadata"]["creationTimestamp"]), heartbeat.last_beat(item)) for item in objects]
+    return results.has_idle_run(run) or time.time() - max(signs) > heartbeat.PATIENCE
 
 
 def delete(cluster: Cluster, resource: Resource, item: Object, *, dry_run: bool) -> None:

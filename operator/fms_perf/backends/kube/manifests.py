@@ -5,10 +5,11 @@ import hashlib
 import json
 import math
 import re
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from importlib.resources import files
 
-from fms_perf.backends.kube import pods, resources, text
+from fms_perf.backends.kube import carried, heartbeat, pods, resources, runtimes, sizing, text
 from fms_perf.backends.kube.kinds import KINDS, Kind
 from fms_perf.backends.kube.resources import Object
 from fms_perf.errors import UsageError
@@ -26,9 +27,23 @@ class Origin:
     benchmark: str
     run: str | None = None
     """None for jobs that are applied by hand."""
+    labels: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Site:
+    """What has been learnt of the cluster. `render` knows none of it."""
+
+    backend: str | None = None
+    runtime: runtimes.Runtime | None = None
     user: int | None = None
     """The uid to run as, on a cluster that assigns none."""
-    labels: dict[str, str] = field(default_factory=dict)
+    bounds: sizing.Bounds = field(default_factory=sizing.Bounds)
+    node_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """By node, those that our earlier pods on it selected."""
+
+
+_UNKNOWN = Site()
 
 
 @dataclass(frozen=True)
@@ -54,14 +69,16 @@ def label_value(value: str) -> str:
 
 @functools.cache
 def _entrypoint() -> dict[str, str]:
-    found = sorted((files("fms_perf") / "entrypoint").iterdir(), key=lambda file: file.name)
-    return {file.name: file.read_text(encoding="utf-8") for file in found if file.name.endswith(".py")}
+    sources = sorted((files("fms_perf") / "entrypoint").iterdir(), key=lambda file: file.name)
+    return {file.name: file.read_text(encoding="utf-8") for file in sources if file.name.endswith(".py")}
 
 
-def build(name: str, launch: Launch, origin: Origin, *, fetch: bool = False) -> Manifests:
+def build(name: str, launch: Launch, origin: Origin, site: Site = _UNKNOWN, *, fetch: bool = False) -> Manifests:
     """With `fetch`, a batch Job of one pod without a GPU that only fills the cache."""
     spec, workload = launch.spec, launch.workload
-    kind = KINDS["job" if fetch else spec.backend_name]
+    kind = KINDS["job" if fetch else site.backend or spec.backend_name]
+    if spec.cluster.training_runtime and not fetch and not site.runtime:
+        raise UsageError("cluster.trainingRuntime needs the trainjob backend and a cluster to ask, so not `render`.")
     gpus, nodes = (0, 1) if fetch else (workload.gpus, workload.nodes)
     labels = {
         resources.MANAGED_BY: "fms-perf",
@@ -70,13 +87,19 @@ def build(name: str, launch: Launch, origin: Origin, *, fetch: bool = False) -> 
         resources.JOB: name,
         **origin.labels,
     }
+    queued = {resources.QUEUE: spec.cluster.queue} if spec.cluster.queue else {}
+    amounts = sizing.defaults(gpus, pods.stated_resources(spec.pod_template), site.bounds)
+    amounts["limits"] |= {spec.cluster.gpu_resource: gpus} if gpus else {}
     values = {
         "name": name,
         "labels": labels,
-        "job_labels": labels | ({resources.QUEUE: spec.cluster.queue} if spec.cluster.queue else {}),
+        "job_labels": labels | queued,
         "annotations": {"fms-perf.dev/variant": launch.variant.name},
         "by_hand": origin.run is None,
-        "user": origin.user,
+        "user": site.user,
+        "copied": bool(workload.origin),
+        "patience": str(heartbeat.PATIENCE),
+        "resources": amounts,
         "cluster": spec.cluster,
         "container": kind.container,
         "image": launch.image,
@@ -90,12 +113,13 @@ def build(name: str, launch: Launch, origin: Origin, *, fetch: bool = False) -> 
         "fetch": fetch,
     }
     pod = pods.customised(text.fill("pod", **values)[0], spec.pod_template)
-    pods.set_labels(pod, labels)
+    # Kueue on OpenShift AI manages no batch Jobs, but it does manage pods. Where it manages both, the Job counts.
+    pods.set_labels(pod, labels | (queued if kind.backend == "job" and not fetch else {}))
     if fetch:
         pods.drop_devices(pod)
     pods.check_gpus(pod, spec.cluster.gpu_resource, gpus)
     if launch.nodes:
-        pods.pin(pod, launch.nodes)
+        pods.pin(pod, launch.nodes, site.node_labels)
     if nodes > 1:
         pods.spread(pod, name)
     if origin.run and spec.decision.parallel > 1:
@@ -104,8 +128,12 @@ def build(name: str, launch: Launch, origin: Origin, *, fetch: bool = False) -> 
         pod["spec"]["subdomain"] = name
 
     # Users' text travels in a file: in a command or a variable, Kubernetes would expand its $(NAME) and $$.
-    data = {"settings.json": json.dumps(launch.settings(), indent=2) + "\n", **_entrypoint()}
-    if (size := sum(map(len, data.values()))) > _CONFIG_MAP_LIMIT:
+    data = {"settings.json": json.dumps(launch.settings(), indent=2, ensure_ascii=False) + "\n", **_entrypoint()}
+    data |= carried.mount(pod, spec.cluster.config_maps, name)
+    if (size := sum(len(content.encode()) for content in data.values())) > _CONFIG_MAP_LIMIT:
         raise UsageError(f"The workload takes {size} bytes, but a ConfigMap holds 1 MiB. Put large inputs on a volume.")
     *children, job = text.fill("configmap", files=data, **values) + text.fill(kind.backend, pod=pod, **values)
+    if site.runtime and not fetch:
+        kind, children = replace(kind, own_runtime=False), children[:1]
+        job = runtimes.train_job(job, pod, spec.pod_template, site.runtime)
     return Manifests(kind, job, children, pod)

@@ -1,6 +1,7 @@
 """The user's podTemplate, merged into our pod as kubectl would merge a patch, and where a pod may run."""
 
 import copy
+from collections.abc import Mapping
 from typing import Any
 
 from fms_perf.backends.kube.kinds import KINDS
@@ -23,13 +24,33 @@ def normalised(template: Object) -> Object:
     return copy.deepcopy({"metadata": parts["metadata"], "spec": loose | parts["spec"]})
 
 
+def trainer_of(template: Object) -> Object:
+    """What a podTemplate says of the trainer's container."""
+    containers = _entries(normalised(template)["spec"].get("containers", []), "podTemplate.spec.containers")
+    trainer: Object = {}
+    for container in filter(_is_trainer, containers):
+        trainer |= container
+    return trainer
+
+
+def _is_trainer(container: Object) -> bool:
+    name = container.get("name")
+    return isinstance(name, str | None) and name in _TRAINER_NAMES
+
+
+def stated_resources(template: Object) -> Object:
+    """The trainer's `requests` and `limits` in a podTemplate."""
+    stated = {"resources": trainer_of(template).get("resources")}
+    return {part: _at(stated, "resources", part) for part in ("requests", "limits")}
+
+
 def customised(pod: Object, template: Object) -> Object:
     """Our pod with a podTemplate laid over it. The trainer's container stays the first."""
     patch = normalised(template)
     trainer = pod["spec"]["containers"][0]["name"]
     for container in _entries(patch["spec"].get("containers", []), "podTemplate.spec.containers"):
         name = container.get("name")
-        if isinstance(name, str | None) and name in _TRAINER_NAMES:
+        if _is_trainer(container):
             container["name"] = trainer
             if taken := sorted({"image", "command", "args"} & container.keys()):
                 raise UsageError(f"podTemplate cannot set the trainer's {taken[0]}: use variants and workload.command.")
@@ -103,8 +124,13 @@ def drop_devices(pod: Object) -> None:
     _at(pod, "metadata", "annotations").pop("k8s.v1.cni.cncf.io/networks", None)
 
 
-def pin(pod: Object, nodes: tuple[str, ...]) -> None:
-    """Allows only these nodes, among those that the user allows. A field selector takes one name a term."""
+def pin(pod: Object, nodes: tuple[str, ...], known_labels: Mapping[str, Mapping[str, str]]) -> None:
+    """Allows only these nodes, among those that the user allows. A field selector takes one name a term.
+
+    Kueue ignores field selectors in choosing a flavor, so the pod also selects the labels that the nodes are known by.
+    """
+    if shared := set.intersection(*(set(known_labels.get(node, {}).items()) for node in nodes)):
+        _at(pod, "spec", "nodeSelector").update(sorted(shared))
     required = _at(pod, "spec", "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
     required["nodeSelectorTerms"] = [
         term

@@ -20,6 +20,8 @@ LANE = "fms-perf.dev/lane"
 QUEUE = "kueue.x-k8s.io/queue-name"
 GATE = "fms-perf.dev/gate"
 """The pod annotation that appears in the pod as FMS_PERF_GATE."""
+HEARTBEAT = "fms-perf.dev/heartbeat"
+"""The annotation that says when fms-perf last followed a job."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
 SERVICES = Resource("v1", "Service", "services")
 EVENTS = Resource("v1", "Event", "events")
 QUOTAS = Resource("v1", "ResourceQuota", "resourcequotas")
+LIMIT_RANGES = Resource("v1", "LimitRange", "limitranges")
 NODES = Resource("v1", "Node", "nodes", namespaced=False)
 JOBS = Resource("batch/v1", "Job", "jobs")
 PYTORCH_JOBS = Resource("kubeflow.org/v1", "PyTorchJob", "pytorchjobs")
@@ -55,7 +58,7 @@ BY_KIND = {resource.kind: resource for resource in (CONFIG_MAPS, SERVICES, TRAIN
 
 
 def permissions(backend: str) -> list[tuple[Resource, str, tuple[str, ...]]]:
-    """What a backend needs in its namespace: resource, subresource and verbs. Nodes and quotas are optional reading."""
+    """What a backend needs in its namespace: resource, subresource and verbs. Reading more is optional."""
     jobs = dict.fromkeys([JOB_RESOURCES[backend], JOBS])  # the cache is always filled by a batch Job
     children = [CONFIG_MAPS, *{"job": [SERVICES], "trainjob": [TRAINING_RUNTIMES]}.get(backend, [])]
     return [

@@ -20,7 +20,7 @@ _PLAIN = re.compile(r"(?![ynYN]$)(--)?[A-Za-z/][\w./:@-]*", re.ASCII)
 
 def quote(value: Any) -> str:
     """Any value as one line of YAML."""
-    return _NOT_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", json.dumps(value, ensure_ascii=False))
+    return _NOT_YAML.sub(lambda match: f"\\u{ord(match[0]):04x}", json.dumps(value, ensure_ascii=False))
 
 
 @functools.cache

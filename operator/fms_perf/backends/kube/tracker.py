@@ -1,13 +1,14 @@
-"""Three watches, on pods, jobs and events, that serve any number of jobs."""
+"""Watches on pods, jobs, events and Kueue's Workloads, that serve any number of jobs."""
 
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Protocol
 
-from fms_perf.backends.kube import resources
-from fms_perf.backends.kube.client import Cluster
+from fms_perf.backends.kube import kueue, resources
+from fms_perf.backends.kube.client import ApiError, Cluster
 from fms_perf.backends.kube.resources import Object, Resource, label
 from fms_perf.backends.kube.watch import Watch
 
@@ -36,6 +37,8 @@ class Tracker:
         self._pods: dict[str, Object] = {}
         self._jobs: dict[str, Object] = {}
         self._events: dict[str, dict[str, Object]] = defaultdict(dict)
+        self._workloads: dict[str, Object] = {}
+        """By the uid of their job."""
         self._last_freed = -float(_QUOTA_LAG)
         self._watches: list[Watch] = []
         try:
@@ -43,9 +46,15 @@ class Tracker:
             self._watches.append(Watch(cluster, resources.EVENTS, "", self._events_changed))
             for kind in kinds:
                 self._watches.append(Watch(cluster, kind, selector, self._jobs_changed))
+            self._watch_workloads()
         except BaseException:
             self.close()
             raise
+
+    def _watch_workloads(self) -> None:
+        if (workloads := kueue.resource(self.cluster, "Workload")) and self.cluster.may("watch", workloads):
+            with suppress(ApiError):
+                self._watches.append(Watch(self.cluster, workloads, kueue.JOB_UID, self._workloads_changed))
 
     def listen(self, job: Object, listener: Listener) -> None:
         """Tells the listener what is known of the job and its pods, and then of every change."""
@@ -62,8 +71,16 @@ class Tracker:
         """The events about objects of this name since an object was created, the latest last."""
         created = since["metadata"]["creationTimestamp"]
         with self.lock:
-            found = list(self._events.get(name, {}).values())
-        return [event for event in found if event["metadata"]["creationTimestamp"] >= created]
+            events = list(self._events.get(name, {}).values())
+        return [event for event in events if event["metadata"]["creationTimestamp"] >= created]
+
+    def queue_reason(self, item: Object) -> str:
+        """Why Kueue has not admitted this job or pod, if it has said."""
+        with self.lock:
+            if workload := self._workloads.get(item["metadata"]["uid"]):
+                return kueue.reason_of(workload)
+            events = self.events(kueue.workload_name(self.events(item["metadata"]["name"], item)), item)
+        return str(events[-1]["message"]) if events and events[-1].get("type") == "Warning" else ""
 
     def lags(self, job: Object) -> bool:
         """Whether the job has pods that the watch has yet to tell of. This asks the server."""
@@ -108,11 +125,17 @@ class Tracker:
                 if listener := self._listeners.get(_key(job)):
                     listener.job_changed(job, gone=job["metadata"]["uid"] not in self._jobs)
 
+    def _workloads_changed(self, present: list[Object], gone: list[Object]) -> None:
+        with self.lock:
+            for workload in gone:
+                self._workloads.pop(label(workload, kueue.JOB_UID), None)
+            self._workloads.update((label(workload, kueue.JOB_UID), workload) for workload in present)
+
     def _events_changed(self, present: list[Object], gone: list[Object]) -> None:
         with self.lock:
             for event in gone + present:
                 self._events[event["involvedObject"].get("name", "")].pop(event["metadata"]["uid"], None)
-            for event in present:
+            for event in sorted(present, key=lambda event: event.get("lastTimestamp") or ""):
                 self._events[event["involvedObject"].get("name", "")][event["metadata"]["uid"]] = {
                     "message": ""
                 } | event

@@ -41,7 +41,6 @@ spec:
   completions: 2
   parallelism: 2
   backoffLimit: 0
-  suspend: true
   template:
     metadata:
       annotations:
@@ -52,10 +51,11 @@ spec:
         fms-perf.dev/benchmark: bench
         fms-perf.dev/run: run-1
         fms-perf.dev/job: trial
+        kueue.x-k8s.io/queue-name: gpus
     spec:
       restartPolicy: Never
       activeDeadlineSeconds: 23400
-      terminationGracePeriodSeconds: 2
+      terminationGracePeriodSeconds: 30
       automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext:
@@ -95,6 +95,10 @@ spec:
           value: /fms-perf/home/.cache/triton
         - name: TORCHINDUCTOR_CACHE_DIR
           value: /fms-perf/home/.cache/inductor
+        - name: FMS_PERF_HEARTBEAT
+          value: /fms-perf/signals/heartbeat
+        - name: FMS_PERF_HEARTBEAT_PATIENCE
+          value: "300"
         - name: PET_NNODES
           value: "2"
         - name: PET_MASTER_ADDR
@@ -106,6 +110,9 @@ spec:
             fieldRef:
               fieldPath: "metadata.annotations['batch.kubernetes.io/job-completion-index']"
         resources:
+          requests:
+            cpu: "8"
+            memory: "32Gi"
           limits:
             nvidia.com/gpu: 4
         securityContext:
@@ -123,6 +130,9 @@ spec:
           mountPath: /fms-perf/home
         - name: shm
           mountPath: /dev/shm
+        - name: fms-perf-signals
+          mountPath: /fms-perf/signals
+          readOnly: true
       volumes:
       - name: fms-perf-entrypoint
         configMap:
@@ -134,6 +144,15 @@ spec:
       - name: shm
         emptyDir:
           medium: Memory
+      - name: fms-perf-signals
+        downwardAPI:
+          items:
+          - path: release
+            fieldRef:
+              fieldPath: "metadata.annotations['fms-perf.dev/gate']"
+          - path: heartbeat
+            fieldRef:
+              fieldPath: "metadata.annotations['fms-perf.dev/heartbeat']"
       affinity:
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:

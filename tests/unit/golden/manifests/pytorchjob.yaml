@@ -41,7 +41,7 @@ spec:
         spec:
           restartPolicy: Never
           activeDeadlineSeconds: 23400
-          terminationGracePeriodSeconds: 2
+          terminationGracePeriodSeconds: 30
           automountServiceAccountToken: false
           enableServiceLinks: false
           securityContext:
@@ -81,7 +81,14 @@ spec:
               value: /fms-perf/home/.cache/triton
             - name: TORCHINDUCTOR_CACHE_DIR
               value: /fms-perf/home/.cache/inductor
+            - name: FMS_PERF_HEARTBEAT
+              value: /fms-perf/signals/heartbeat
+            - name: FMS_PERF_HEARTBEAT_PATIENCE
+              value: "300"
             resources:
+              requests:
+                cpu: "2"
+                memory: "8Gi"
               limits:
                 nvidia.com/gpu: 1
             securityContext:
@@ -99,6 +106,9 @@ spec:
               mountPath: /fms-perf/home
             - name: shm
               mountPath: /dev/shm
+            - name: fms-perf-signals
+              mountPath: /fms-perf/signals
+              readOnly: true
           volumes:
           - name: fms-perf-entrypoint
             configMap:
@@ -110,3 +120,12 @@ spec:
           - name: shm
             emptyDir:
               medium: Memory
+          - name: fms-perf-signals
+            downwardAPI:
+              items:
+              - path: release
+                fieldRef:
+                  fieldPath: "metadata.annotations['fms-perf.dev/gate']"
+              - path: heartbeat
+                fieldRef:
+                  fieldPath: "metadata.annotations['fms-perf.dev/heartbeat']"

@@ -48,7 +48,7 @@ spec:
               spec:
                 restartPolicy: Never
                 activeDeadlineSeconds: 23400
-                terminationGracePeriodSeconds: 2
+                terminationGracePeriodSeconds: 30
                 automountServiceAccountToken: false
                 enableServiceLinks: false
                 securityContext:
@@ -88,6 +88,10 @@ spec:
                     value: /fms-perf/home/.cache/triton
                   - name: TORCHINDUCTOR_CACHE_DIR
                     value: /fms-perf/home/.cache/inductor
+                  - name: FMS_PERF_HEARTBEAT
+                    value: /fms-perf/signals/heartbeat
+                  - name: FMS_PERF_HEARTBEAT_PATIENCE
+                    value: "300"
                   - name: FMS_PERF_CACHE
                     value: /fms-perf/cache
                   - name: HF_TOKEN
@@ -96,6 +100,9 @@ spec:
                         name: hub
                         key: token
                   resources:
+                    requests:
+                      cpu: "2"
+                      memory: "8Gi"
                     limits:
                       nvidia.com/gpu: 1
                   securityContext:
@@ -113,6 +120,9 @@ spec:
                     mountPath: /fms-perf/home
                   - name: shm
                     mountPath: /dev/shm
+                  - name: fms-perf-signals
+                    mountPath: /fms-perf/signals
+                    readOnly: true
                   - name: fms-perf-cache
                     mountPath: /fms-perf/cache
                 volumes:
@@ -126,6 +136,15 @@ spec:
                 - name: shm
                   emptyDir:
                     medium: Memory
+                - name: fms-perf-signals
+                  downwardAPI:
+                    items:
+                    - path: release
+                      fieldRef:
+                        fieldPath: "metadata.annotations['fms-perf.dev/gate']"
+                    - path: heartbeat
+                      fieldRef:
+                        fieldPath: "metadata.annotations['fms-perf.dev/heartbeat']"
                 - name: fms-perf-cache
                   persistentVolumeClaim:
                     claimName: cache

@@ -1,0 +1,164 @@
+"""Which kind of job this user can really run here. It asks by discovery, access reviews and dry runs alone."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import get_args
+
+from fms_perf.backends.kube import resources
+from fms_perf.backends.kube.client import ApiError, Cluster, Unreachable
+from fms_perf.backends.kube.manifests import Manifests
+from fms_perf.backends.kube.resources import JOB_RESOURCES, TRAIN_JOBS, TRAINING_RUNTIMES, Object
+from fms_perf.backends.kube.runtimes import PatchField, Runtime
+from fms_perf.errors import FmsPerfError, RunError, UsageError
+from fms_perf.spec.benchmark import Spec
+
+_STOCK_RUNTIME = "torch-distributed"
+"""The ClusterTrainingRuntime of Kubeflow and of OpenShift AI. A role in one namespace cannot list the others."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    backend: str
+    runtime: Runtime | None = None
+    """For `trainjob`: an existing one, in place of one for each job."""
+    passed_over: dict[str, str] = field(default_factory=dict)
+    """Why each of the backends before it would not do."""
+
+    def __str__(self) -> str:
+        runtime = f" with the runtime {self.runtime.name}" if self.runtime else ""
+        reasons = "".join(f" Not {backend}: {reason}" for backend, reason in self.passed_over.items())
+        return f"the {self.backend} backend{runtime}.{reasons}"
+
+
+Builder = Callable[[Choice], Manifests]
+"""Gives the objects of a typical trial."""
+
+
+def choose(cluster: Cluster, spec: Spec, build: Builder) -> Choice:
+    """The backend that the spec names, or else the first that works."""
+    if spec.backend:
+        wanted = JOB_RESOURCES[spec.backend]
+        if not cluster.serves(wanted):
+            offered = [f"--backend {name}" for name, kind in JOB_RESOURCES.items() if cluster.serves(kind)]
+            raise RunError(
+                f"The cluster has no {wanted.kind} ({wanted.plural}.{wanted.group}). It offers {' and '.join(offered)}."
+            )
+        return Choice(spec.backend, _runtime(cluster, spec, build) if wanted == TRAIN_JOBS else None)
+    passed_over: dict[str, str] = {}
+    for backend in ["trainjob"] if spec.cluster.training_runtime else JOB_RESOURCES:
+        try:
+            return Choice(backend, _try(cluster, spec, backend, build), passed_over)
+        except FmsPerfError as error:
+            if isinstance(error, Unreachable) or (isinstance(error, ApiError) and error.status in (401, 404)):
+                raise  # no login, or no namespace
+            if isinstance(error, UsageError) and backend == "job":
+                raise
+            passed_over[backend] = str(error)
+    raise RunError(" ".join(["No kind of job can run here.", *(f"{kind}: {why}" for kind, why in passed_over.items())]))
+
+
+def missing_permissions(cluster: Cluster, choice: Choice) -> str:
+    """As in `create, patch configmaps; get pods/log`. Empty if there are none."""
+    missing = []
+    for resource, subresource, verbs in resources.permissions(choice.backend):
+        if resource == TRAINING_RUNTIMES and choice.runtime:
+            continue
+        if denied := [verb for verb in verbs if not cluster.may(verb, resource, subresource)]:
+            name = ".".join(filter(None, [resource.plural, resource.group])) + f"/{subresource}" * bool(subresource)
+            missing.append(f"{', '.join(denied)} {name}")
+    return "; ".join(missing)
+
+
+def dry_run(cluster: Cluster, built: Manifests) -> Object | None:
+    """The job as the cluster would store it. None for a TrainJob, which is refused until its own runtime exists."""
+    for child in built.children:
+        if child["kind"] == TRAINING_RUNTIMES.kind:
+            cluster.create(TRAINING_RUNTIMES, child, dry_run=True)
+            return None
+    return cluster.create(built.kind.resource, built.job, dry_run=True)
+
+
+def queue_doubt(cluster: Cluster, built: Manifests) -> str | None:
+    """Why the job may not wait in its queue. Kueue's webhook suspends the jobs that it will admit."""
+    if not (stored := dry_run(cluster, built)) or built.kind.suspended(stored):
+        return None
+    unmanaged = f"Kueue does not manage a {built.kind.resource.kind} here"
+    if built.kind.resource == resources.JOBS:
+        return f"{unmanaged}. Trials wait in the queue only if it manages pods, as on OpenShift AI."
+    return f"{unmanaged}, so the trials will not wait in the queue."
+
+
+def _try(cluster: Cluster, spec: Spec, backend: str, build: Builder) -> Runtime | None:
+    """Raises an error that says why this backend will not do."""
+    resource = JOB_RESOURCES[backend]
+    if not cluster.serves(resource):
+        raise RunError(f"The cluster has no {resource.kind}.")
+    if not cluster.may("create", resource):
+        raise RunError(f"You may not create a {resource.kind}.")
+    choice = Choice(backend, _runtime(cluster, spec, build) if resource == TRAIN_JOBS else None)
+    if missing := missing_permissions(cluster, choice):
+        raise RunError(f"You may not: {missing}.")
+    built = build(choice)
+    stored = dry_run(cluster, built)
+    if resource == resources.JOBS:
+        return None
+    if not _operator_answers(cluster, built):
+        raise RunError(f"No operator checks a {resource.kind}, so its CRD seems to be all that is left of one.")
+    if spec.cluster.queue and stored and not built.kind.suspended(stored):
+        raise RunError(f"Kueue does not manage a {resource.kind} here.")
+    if choice.runtime:
+        _check_pod_of_runtime(cluster, built, choice.runtime)
+    return choice.runtime
+
+
+def _runtime(cluster: Cluster, spec: Spec, build: Builder) -> Runtime | None:
+    """The existing runtime to use. None if each job can have its own, which can hold all of the pod."""
+    name = spec.cluster.training_runtime
+    if not name and all(cluster.may(verb, TRAINING_RUNTIMES) for verb in ("create", "patch", "delete")):
+        return None
+    name = name or _STOCK_RUNTIME
+    in_namespace = any(item["metadata"]["name"] == name for item in cluster.list_if_allowed(TRAINING_RUNTIMES) or [])
+    # One apiVersion hides both forms, and only administrators may read the CRD. A strict dry run tells them apart.
+    for patch_field in reversed(get_args(PatchField)):
+        runtime = Runtime("TrainingRuntime" if in_namespace else "ClusterTrainingRuntime", name, patch_field)
+        try:
+            dry_run(cluster, build(Choice("trainjob", runtime)))
+            return runtime
+        except ApiError as error:
+            if f'unknown field "spec.{patch_field}"' not in str(error):
+                raise RunError(f"{error} cluster.trainingRuntime names the runtime to use.") from None
+    raise RunError("Using an existing runtime needs Trainer 2.1 or later.")
+
+
+def _operator_answers(cluster: Cluster, built: Manifests) -> bool:
+    """Uninstalling an operator leaves its CRD. Only its webhook, which goes with it, refuses a job with this fault."""
+    faulty = copy.deepcopy(built.job)
+    if built.kind.resource == TRAIN_JOBS:
+        faulty["spec"]["runtimeRef"]["name"] = "fms-perf-no-such-runtime"
+    else:
+        faulty["spec"]["pytorchReplicaSpecs"]["Master"]["replicas"] = 2
+    try:
+        cluster.create(built.kind.resource, faulty, dry_run=True)
+    except ApiError as error:
+        if error.status >= 500:
+            raise
+        return True
+    return False
+
+
+def _check_pod_of_runtime(cluster: Cluster, built: Manifests, runtime: Runtime) -> None:
+    trainer = built.pod["spec"]["containers"][0]
+    if "@" not in trainer["image"]:
+        raise RunError("On an existing runtime, a node could run an old copy of a tag that could not be looked up.")
+    # OpenShift fills in the security context that Trainer 2.1 cannot pass on. Elsewhere the pod may be refused.
+    if runtime.patch_field == "podTemplateOverrides" and cluster.may("create", resources.PODS):
+        container = {key: trainer[key] for key in ("name", "image", "resources")}
+        bare = {"metadata": {"generateName": "fms-perf-"}, "spec": {"containers": [container]}}
+        try:
+            cluster.create(resources.PODS, bare, dry_run=True)
+        except ApiError as error:
+            if "PodSecurity" in str(error):
+                raise RunError(
+                    "This Trainer cannot give a pod the security context that the namespace needs."
+                ) from None

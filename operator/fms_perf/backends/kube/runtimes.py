@@ -1,0 +1,87 @@
+"""A TrainJob that lays our pod over an existing runtime, for users who may not create one, as on OpenShift AI.
+
+A TrainJob cannot set all of a pod. Its container is restarted after a failure, so the entrypoint runs only once
+(FMS_PERF_ONCE), and it has no deadline, so the heartbeat alone ends it when we are gone.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from fms_perf.backends.kube import pods
+from fms_perf.backends.kube.resources import Object
+from fms_perf.errors import UsageError
+
+PatchField = Literal["podTemplateOverrides", "runtimePatches"]
+"""Where a TrainJob keeps pod settings: in Trainer 2.1, and from 2.2."""
+
+_NODE = "node"
+_PLACEMENT = {"affinity", "nodeSelector", "tolerations", "schedulingGates"}
+_IN_EVERY_RELEASE = _PLACEMENT | {"volumes", "imagePullSecrets", "serviceAccountName"}
+_POD_FIELDS = {
+    "podTemplateOverrides": _IN_EVERY_RELEASE,
+    "runtimePatches": _IN_EVERY_RELEASE | {"securityContext"},
+}
+_CONTAINER_FIELDS = {
+    "podTemplateOverrides": {"name", "volumeMounts"},
+    "runtimePatches": {"name", "volumeMounts", "securityContext"},
+}
+_NO_TOKEN = "fms-perf-no-token"
+
+
+@dataclass(frozen=True)
+class Runtime:
+    kind: Literal["TrainingRuntime", "ClusterTrainingRuntime"]
+    name: str
+    patch_field: PatchField
+
+
+def train_job(job: Object, pod: Object, template: Object, runtime: Runtime) -> Object:
+    """`job` with `pod` in place of its own runtime. UsageError if a part of the user's template would be lost."""
+    _check(template, runtime)
+    trainer = pod["spec"]["containers"][0]
+    *program, settings = trainer["command"]
+    container = {
+        "image": trainer["image"],
+        "command": program,
+        "args": [settings],  # or those of the runtime would follow our command
+        "env": [*trainer["env"], {"name": "FMS_PERF_ONCE", "value": "/fms-perf/home/.started"}],
+        "resourcesPerNode": trainer.get("resources", {}),
+    }
+    patch = _patch(pod, runtime.patch_field)
+    if runtime.patch_field == "podTemplateOverrides":
+        entry = {"targetJobs": [{"name": _NODE}], **patch}
+    else:
+        jobs = [{"name": _NODE, "template": {"spec": {"template": patch}}}]
+        entry = {
+            "manager": "fms-perf.dev/trial",
+            "trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": jobs}}},
+        }
+    spec = {
+        "runtimeRef": job["spec"]["runtimeRef"] | {"kind": runtime.kind, "name": runtime.name},
+        "trainer": job["spec"]["trainer"] | container,
+        runtime.patch_field: [entry],
+    }
+    return job | {"spec": spec}
+
+
+def _patch(pod: Object, patch_field: PatchField) -> Object:
+    spec = {key: value for key, value in pod["spec"].items() if key in _POD_FIELDS[patch_field]}
+    trainer = {
+        key: value for key, value in pod["spec"]["containers"][0].items() if key in _CONTAINER_FIELDS[patch_field]
+    }
+    if pod["spec"].get("automountServiceAccountToken") is False:  # Kubernetes mounts no token over another volume
+        mount = {"name": _NO_TOKEN, "mountPath": "/var/run/secrets/kubernetes.io/serviceaccount", "readOnly": True}
+        trainer["volumeMounts"] = [*trainer["volumeMounts"], mount]
+        spec["volumes"] = [*spec["volumes"], {"name": _NO_TOKEN, "emptyDir": {}}]
+    return {"metadata": pod["metadata"], "spec": spec | {"containers": [trainer]}}
+
+
+def _check(template: Object, runtime: Runtime) -> None:
+    spec = pods.normalised(template)["spec"]
+    lost = spec.keys() - _POD_FIELDS[runtime.patch_field] - {"containers", "automountServiceAccountToken"}
+    lost |= pods.trainer_of(template).keys() - _CONTAINER_FIELDS[runtime.patch_field] - {"env", "resources"}
+    lost |= {"a second container" for container in spec.get("containers", []) if "image" in container}
+    if lost:
+        raise UsageError(
+            f"A TrainJob on the runtime {runtime.name} cannot have {', '.join(sorted(lost))}, which podTemplate sets."
+        )
