@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import os
 import re
+import sys
+from collections.abc import Collection
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +19,17 @@ _DEPTH = 8
 def unpack(workload: dict[str, Any], scratch: Path) -> dict[str, str]:
     """Writes those that are missing, points the workload at them, and returns where each one in use is."""
     moved, used = {}, {}
+    shadowing = _installed_packages(workload["files"])
     for name, text in workload["files"].items():
+        if any(Path(name).is_relative_to(package) for package in shadowing):
+            continue
+        # Also one that is there already, which a script that is not may import from beside itself.
+        copy = Path(os.path.normpath(scratch.joinpath("files", *["_"] * _DEPTH, re.sub(r"^[/~]+", "", name))))
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.write_bytes(text.encode())
+        copy.chmod(0o755)
         if not os.path.isfile(name):  # noqa: PTH113
-            base = scratch.joinpath("files", *["_"] * _DEPTH)
-            moved[name] = os.path.normpath(base / re.sub(r"^[/~]+", "", name))
-            Path(moved[name]).parent.mkdir(parents=True, exist_ok=True)
-            Path(moved[name]).write_bytes(text.encode())
-            Path(moved[name]).chmod(0o755)
+            moved[name] = str(copy)
         elif Path(name).read_bytes() != text.encode():
             note("own-file", f"The trial ran the {name} that it found, which differs from the Benchmark's copy.")
             continue
@@ -35,6 +42,17 @@ def unpack(workload: dict[str, Any], scratch: Path) -> dict[str, str]:
             workload[part] = _pointed(workload[part], pattern, moved)
         workload["dataset"]["source"] = moved.get(workload["dataset"]["source"], workload["dataset"]["source"])
     return used
+
+
+def _installed_packages(names: Collection[str]) -> list[Path]:
+    """Carried packages that the image has too. Those are what is compared, so a checkout must not hide them."""
+    packages = [Path(name).parent for name in names if name.endswith("/__init__.py") and not Path(name).is_file()]
+    places = [*os.environ.get("PYTHONPATH", "").split(os.pathsep), *sys.path]
+    outermost = [package for package in packages if package.parent not in packages]
+    installed = [package for package in outermost if PathFinder.find_spec(package.name, places)]
+    for package in installed:
+        note("own-file", f"The trial imported the installed {package.name}, and not the Benchmark's copy.")
+    return installed
 
 
 def as_named(text: str, used: dict[str, str]) -> str:

@@ -21,6 +21,7 @@ import fmsperf_cache as cache
 import fmsperf_command
 import fmsperf_environment as environment
 import fmsperf_gpu
+import fmsperf_libraries
 import fmsperf_pod
 import fmsperf_workload
 from fmsperf_output import Output
@@ -44,6 +45,10 @@ def train(settings: dict[str, Any], folder: Path, output: Output) -> int:
     overlays = [str(_lay_over(settings["packages"], folder))] if settings["packages"] else []
     _prepend("PATH", [f"{overlay}/bin" for overlay in overlays] + [str(Path(sys.executable).parent), *_user_programs()])
     _prepend("PYTHONPATH", [str(HERE), *overlays])
+    if overlays:
+        os.environ[fmsperf_libraries.OVERLAY] = overlays[0]
+    for variable, entries in fmsperf_libraries.search_paths(folder).items():
+        _prepend(variable, entries)
     packages = environment.packages(overlays + os.environ["PYTHONPATH"].split(os.pathsep) + sys.path)
     emit("packages", packages=packages)
     group = Group(workload, on_gpus=bool(gpus) or fmsperf_gpu.present())

@@ -75,8 +75,28 @@ def patch_loading(module: Any) -> None:
     """Makes `from_pretrained` of the workload's model follow the workload."""
     settings = read_settings()
     workload = settings["workload"]
-    if not (workload["randomWeights"] or workload["modelConfig"]):
-        return
+    if workload["randomWeights"] or workload["modelConfig"]:
+        _follow_workload(module, settings)
+    if workload["trainer"] == "fms" and not (workload["origin"] or "use_flash_attn" in workload["args"]):
+        _allow_other_attention(module)
+
+
+def _allow_other_attention(module: Any) -> None:
+    """fms-hf-tuning asks for flash attention by default, also of a model that has none."""
+    load = module.PreTrainedModel.from_pretrained.__func__
+
+    @functools.wraps(load)
+    def from_pretrained(cls: Any, *args: Any, **kwargs: Any) -> Any:
+        supported = any(getattr(cls, flag, False) for flag in ("_supports_flash_attn_2", "_supports_flash_attn"))
+        if not supported and kwargs.get("attn_implementation") == "flash_attention_2":
+            del kwargs["attn_implementation"]
+        return load(cls, *args, **kwargs)
+
+    module.PreTrainedModel.from_pretrained = classmethod(from_pretrained)
+
+
+def _follow_workload(module: Any, settings: dict[str, Any]) -> None:
+    workload = settings["workload"]
     load = module.PreTrainedModel.from_pretrained.__func__
 
     @functools.wraps(load)

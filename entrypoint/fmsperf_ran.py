@@ -20,16 +20,26 @@ def say(**parts: str | None) -> None:
 
 def describe_trainer(trainer: Any) -> None:
     """What only a transformers Trainer knows, once its model is loaded."""
-    args, config = trainer.args, getattr(trainer.model, "config", None)
-    factors = args.per_device_train_batch_size, args.gradient_accumulation_steps, args.world_size
-    batch = "{} ({} a device x {} accumulated x {} processes)".format(factors[0] * factors[1] * factors[2], *factors)
+    args, config = trainer.args.to_dict(), getattr(trainer.model, "config", None)
+    size, accumulated = (
+        int(args.get(key, 1)) for key in ("per_device_train_batch_size", "gradient_accumulation_steps")
+    )
+    world = trainer.args.world_size
+    factors = [
+        f"{size} a process",
+        f"{world} processes" * (world > 1),
+        f"{accumulated} accumulated" * (accumulated > 1),
+    ]
+    total = size * accumulated * world
     name = getattr(config, "name_or_path", "")
     say(
-        batch=batch.replace("x 1 processes", "x 1 process"),
+        batch=f"{total} rows a step" + f" ({' x '.join(filter(None, factors))})" * (total != size),
         attention=getattr(config, "_attn_implementation", None),
         model=None if name == read_settings()["model"] else name,  # The entrypoint has described that one.
     )
-    describe_weights(trainer.model.parameters(), "bfloat16" if args.bf16 else "float16" if args.fp16 else None)
+    if hasattr(trainer.model, "parameters"):
+        autocast = "bfloat16" if args.get("bf16") else "float16" if args.get("fp16") else None
+        describe_weights(trainer.model.parameters(), autocast)
 
 
 def describe_weights(parameters: Iterable[Any], autocast: str | None = None) -> None:

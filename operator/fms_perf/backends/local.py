@@ -53,6 +53,7 @@ class LocalJob:
             "PYTHONPATH": os.pathsep.join(map(str, filter(None, [environment.overlay, os.environ.get("PYTHONPATH")]))),
             "CUDA_VISIBLE_DEVICES": ",".join(gpus),
             "NODE_NAME": socket.gethostname(),
+            "FMS_PERF_OVERLAY": str(environment.overlay or ""),
             "FMS_PERF_WORK": str(self._work),
             "FMS_PERF_GATE": str(self._work / "gate"),
             "FMS_PERF_PARENT": str(os.getpid()),
