@@ -50,8 +50,9 @@ def _config(settings: dict[str, Any], group: Group) -> dict[str, Any]:
         launch["main_process_port"] = group.port
     if group.nodes > 1:
         launch.update(num_machines=group.nodes, machine_rank=group.node, main_process_ip=group.address)
-    # The launcher turns a switch on even if it is given as false.
-    return {**config, "accelerate_launch_args": {key: value for key, value in launch.items() if value is not False}}
+    if not settings["workload"]["origin"]:  # The launcher turns a switch on even if it is given as false.
+        launch = {key: value for key, value in launch.items() if value is not False}
+    return {**config, "accelerate_launch_args": launch}
 
 
 def _data(settings: dict[str, Any], config: dict[str, Any], group: Group) -> dict[str, Any]:

@@ -1,17 +1,29 @@
 """Paired runs of a baseline and its candidates, until each has a verdict."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from fms_perf.judge.paired import comparison, pairing
+from fms_perf.judge.paired import comparison, full_run, pairing
 from fms_perf.judge.paired.pairing import Pairing
+from fms_perf.judge.rules import thresholds
 from fms_perf.plan import length
 from fms_perf.plan.launch import FIRST_SEED, Launch, Round
 from fms_perf.result.model import Comparison
 from fms_perf.spec.benchmark import Spec
 from fms_perf.spec.variant import Variant
-from fms_perf.trial import INTERRUPTED, Slot, Trial
+from fms_perf.trial import INTERRUPTED, Rehearsal, Slot, Trial
+
+
+@dataclass(frozen=True)
+class _Needs:
+    """What an undecided candidate asks of the next block."""
+
+    candidate: Variant
+    pairs: Pairing
+    steps: int | None
+    rehearse: set[Rehearsal]
 
 
 @dataclass(frozen=True)
@@ -33,6 +45,11 @@ class PairedRuns:
     """The comparisons, these among them, that share one allowance for false alarms."""
     despite_baseline: bool = False
     """Run the candidates even where the baseline fails, to learn whether they do."""
+    rehearse: tuple[Rehearsal, ...] | None = None
+    """What every pair rehearses. By default, whatever could still change the verdict."""
+    settled: Callable[[Comparison], bool] | None = field(default=None, kw_only=True)
+    """For a narrower question than the verdict: whether that is answered."""
+    _matches: pairing.Matches = field(default_factory=dict, kw_only=True, compare=False, repr=False)
 
     def next_round(self, trials: Sequence[Trial]) -> Round:
         """One launch for each open block. Empty once every comparison is final."""
@@ -41,7 +58,10 @@ class PairedRuns:
         # The first block runs alone, since it tells the length. Then they open `parallel` at a time.
         width = self.spec.decision.parallel
         first = last and last - (last - 1) % width
-        return self._wave(own, first, width if first else 1) or self._wave(own, first + width if first else 1, width)
+        left = (self.spec.decision.budget or math.inf) - sum(trial.device_seconds for trial in trials)
+        is_full = sum(trial.slot.pair >= first for trial in own) == (width if first else 1) * (1 + len(self.candidates))
+        current = () if is_full else self._wave(own, first, width if first else 1, left)
+        return current or self._wave(own, first + width if first else 1, width, left)
 
     def comparisons(self, trials: Sequence[Trial]) -> list[Comparison]:
         """One for each candidate."""
@@ -61,20 +81,35 @@ class PairedRuns:
         return [trial for trial in trials if (trial.slot.cell, trial.slot.stage) == (self.cell, self.stage)]
 
     def _pairing(self, own: Sequence[Trial], candidate: Variant) -> Pairing:
-        return pairing.match_up(_of(own, self.baseline), _of(own, candidate), adaptive=not self.spec.decision.steps)
+        sides = _of(own, self.baseline), _of(own, candidate)
+        return pairing.match_up(*sides, adaptive=not self.spec.decision.steps, known=self._matches)
 
     def _compare(self, candidate: Variant, pairs: Pairing) -> Comparison:
-        return comparison.compare((self.baseline.name, candidate.name), pairs, self.spec.decision, self.tests)
+        result = comparison.compare((self.baseline.name, candidate.name), pairs, self.spec.decision, self.tests)
+        if not self.settled:
+            return result
+        spent = pairs.closed or len(pairs.scored) >= self.spec.decision.max_runs
+        return result.model_copy(update={"final": spent or self.settled(result)})
 
-    def _wave(self, own: Sequence[Trial], first: int, width: int) -> Round:
+    def _needs(self, earlier: Sequence[Trial], candidate: Variant, seconds_left: float) -> _Needs | None:
+        """None once its comparison is final."""
+        rule, pairs = self.spec.decision, self._pairing(earlier, candidate)
+        state = comparison.standing((self.baseline.name, candidate.name), pairs, rule, self.tests)
+        if self._compare(candidate, pairs).final if self.settled else state.final:
+            return None
+        rehearse = set(full_run.to_rehearse(pairs.scored, thresholds.by_metric(rule)))
+        if pairs.warms_up_by_shape:
+            rehearse.add("worst_batch")  # which bounds the shapes that are still to come
+        return _Needs(candidate, pairs, length.for_pair(rule, pairs, state.steps_needed, seconds_left), rehearse)
+
+    def _wave(self, own: Sequence[Trial], first: int, width: int, seconds_left: float) -> Round:
         earlier = [trial for trial in own if trial.slot.pair < first]
-        pairings = [(candidate, self._pairing(earlier, candidate)) for candidate in self.candidates]
-        undecided = [(candidate, pairs) for candidate, pairs in pairings if not self._compare(candidate, pairs).final]
+        undecided = [needs for each in self.candidates if (needs := self._needs(earlier, each, seconds_left))]
         if not undecided:
             return ()
-        variants = [self.baseline, *(candidate for candidate, _ in undecided)]
-        lengths = [length.next_steps(self.spec.decision, pairs.scored, earlier) for _, pairs in undecided]
-        scored = [len(pairs.scored) for _, pairs in undecided]
+        variants = [self.baseline, *(needs.candidate for needs in undecided)]
+        scored = [len(needs.pairs.scored) for needs in undecided]
+        rehearse = tuple(sorted(set().union(*(needs.rehearse for needs in undecided))))
         launches = []
         for lane in range(min(width, self.spec.decision.max_runs - min(scored))):
             block = [trial for trial in own if trial.slot.pair == first + lane]
@@ -82,15 +117,18 @@ class PairedRuns:
             order = variants[turn % len(variants) :] + variants[: turn % len(variants)]
             due = [variant for variant in order if not _of(block, variant)]
             if due and not any(map(self._spoils_block, block)):
+                steps = block[0].step_limit if block else max((each.steps for each in undecided), key=lambda n: n or 0)
                 launches.append(
                     Launch(
                         Slot(variant=due[0].name, cell=self.cell, stage=self.stage, pair=first + lane),
                         self.spec,
                         due[0],
-                        steps=block[0].step_limit if block else max(lengths, key=lambda steps: steps or 0),
+                        steps=steps,
                         seed=FIRST_SEED + turn,
                         nodes=next((tuple(trial.placement.nodes) for trial in block if trial.placement.nodes), ()),
                         lane=lane,
+                        rehearse=rehearse if self.rehearse is None else self.rehearse,
+                        repeat=max((length.to_repeat(each.pairs, steps) for each in undecided), key=len),
                     )
                 )
         return tuple(launches)

@@ -12,7 +12,7 @@ from fms_perf.report.blocks import tone
 from fms_perf.report.plots import Format, Line, Lines, Row, Rows
 from fms_perf.result import order
 from fms_perf.result.changes import MetricChange
-from fms_perf.result.model import Result
+from fms_perf.result.model import Comparison, Result
 from fms_perf.trial import Trial
 
 Points = Sequence[tuple[float, float]]
@@ -73,6 +73,8 @@ def runs(result: Result) -> Iterator[Rows]:
 def steps(result: Result, trials: Sequence[Trial]) -> Iterator[Lines]:
     """Of the cell with the worst comparison, which is where a reader looks first."""
     worst = order.worst_first(result.comparisons)[:1]
+    for comparison in worst:
+        yield from _full_run(comparison)
     shown = [trial for trial in trials if trial.outcome == "ok" and not trial.slot.is_profile]
     shown = [t for t in shown if worst and t.slot.cell == worst[0].cell_index] or shown
     by_variant: dict[str, list[Trial]] = defaultdict(list)
@@ -95,6 +97,20 @@ def steps(result: Result, trials: Sequence[Trial]) -> Iterator[Lines]:
     for quantity in "utilisation", "power", "temperature", "clock":
         title, label = devices.QUANTITIES[quantity]
         yield from chart(f"GPU: {title.lower()}", "second of the run", partial(_gpu_series, quantity), label)
+
+
+def _full_run(comparison: Comparison) -> Iterator[Lines]:
+    if not (projected := comparison.full_run):
+        return
+    names = [comparison.baseline, comparison.candidate]
+
+    def lines(curves: Sequence[Points]) -> list[Line]:
+        return [Line(side, curve) for side, curve in enumerate(curves)]
+
+    yield from _lines("The full run: time", "Projected, by step.", lines(projected.time), names, units.duration)
+    for metric, curves in projected.memory.items():
+        caption = "The peak so far, by step. Beyond the trials, growth is drawn as if it went on."
+        yield from _lines(f"The full run: {units.label(metric)}", caption, lines(curves), names, units.size, 2**20)
 
 
 def _measured_steps(trial: Trial) -> list[Points]:

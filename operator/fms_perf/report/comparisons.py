@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 from fms_perf import units
 from fms_perf.judge.measuring import differences
+from fms_perf.judge.rules.sequential import MIN_PAIRS
 from fms_perf.report.blocks import Block, Bullets, Heading, Paragraph, Table
-from fms_perf.result.changes import Finding
+from fms_perf.report.full_run import part_label, parts_table
+from fms_perf.result.changes import SPEED_METRICS, Finding, MetricChange
 from fms_perf.result.model import Comparison, Result
 from fms_perf.result.order import speed, worst_first
 
@@ -27,24 +29,57 @@ def sentence(comparison: Comparison) -> str:
         return f"the baseline {baseline} ends with {comparison.outcomes[0]}{where}."
     if comparison.outcomes[1] != "ok":
         return f"{candidate} ends with {comparison.outcomes[1]}{where}, where {baseline} does not."
-    own = speed(comparison)
     if comparison.verdict == "unchanged":
+        own = speed(comparison)
         within = f"within {own.threshold * 100:g}% of" if own and own.threshold else "level with"
-        return f"{candidate} is {within} {baseline}{where}."
-    moved = [
-        f"{units.label(name)} {units.percent(metric.change)}"
-        for name, metric in comparison.metrics.items()
-        if metric.verdict == comparison.verdict and not (name == "run_time" and metric is not own)
-    ]
-    if comparison.verdict != "inconclusive":
-        return f"{candidate} has {' and '.join(moved)} against {baseline}{where}."
-    if comparison.more_pairs and moved:
-        more = units.count(comparison.more_pairs, "more pair" if comparison.paired else "more run")
-        return f"{moved[0]} for {candidate}{where} may be noise. About {more} would probably settle it."
-    return f"{candidate} could not be told from {baseline}{where}. See the findings."
+        return (
+            f"{candidate} is {within} {baseline}{where}, judged on {', '.join(map(units.label, comparison.metrics))}."
+        )
+    moved = {name: metric for name, metric in comparison.metrics.items() if metric.verdict == comparison.verdict}
+    if comparison.verdict == "inconclusive":
+        return _why_open(comparison, moved, where)
+    if "step_time" in moved:  # which the whole run only follows
+        moved = {name: metric for name, metric in moved.items() if name == "step_time" or name not in SPEED_METRICS}
+    said = [_change(comparison, name, metric) for name, metric in moved.items()]
+    text = f"{candidate} has {' and '.join(said)} against {baseline}{where}."
+    below = [metric for metric in moved.values() if metric.threshold and 0 < metric.change < metric.threshold]
+    if below and len(below) == len(moved):
+        text += f" That is beyond noise, and may reach the threshold of {(below[0].threshold or 0) * 100:.3g}%."
+    return text
+
+
+def _change(comparison: Comparison, name: str, metric: MetricChange) -> str:
+    grew = comparison.full_run.grew if comparison.full_run and name == "full_run_time" else None
+    return f"{units.label(name)} {units.percent(metric.change)}" + (
+        f", most of it in {part_label(grew)}," if grew else ""
+    )
+
+
+def _why_open(comparison: Comparison, open_: dict[str, MetricChange], where: str) -> str:
+    more = units.count(comparison.more_pairs or 0, "more pair" if comparison.paired else "more run")
+    if comparison.reason:
+        return f"{comparison.candidate} is not cleared{where}: {comparison.reason.rstrip('.')}."
+    if not (open_ and comparison.more_pairs):
+        return f"{comparison.candidate} could not be told from {comparison.baseline}{where}. See the findings."
+    name, metric = max(open_.items(), key=lambda entry: abs(entry[1].change) / (entry[1].threshold or 1))
+    what = f"{units.label(name)} {units.percent(metric.change)} for {comparison.candidate}{where}"
+    if not metric.interval:
+        doubt = "rests on too few runs"
+    elif metric.interval[0] > 0:
+        doubt = "looks real, but is not yet certain enough for one of several metrics"
+    else:
+        doubt = "may be noise"
+    return f"{what} {doubt}. About {more} would probably settle it."
+
+
+def not_covered(result: Result) -> Iterator[Block]:
+    """One line, beside the verdict."""
+    if gaps := dict.fromkeys(gap for comparison in result.comparisons for gap in comparison.not_covered):
+        yield Paragraph(f"Not covered: {'; '.join(gaps)}.")
 
 
 def metrics(result: Result) -> Iterator[Block]:
+    yield from not_covered(result)
     if len(result.comparisons) > IN_FULL:
         yield _overview(result.comparisons)
         return
@@ -69,10 +104,11 @@ def metrics(result: Result) -> Iterator[Block]:
         facts = [f"{runs}{'' if comparison.paired else ' a side, not paired'}."]
         if len(result.comparisons) == 1 and result.device_seconds:
             facts = [f"{facts[0][:-1]}, {units.duration(result.device_seconds)} of device time."]
-        if projected := comparison.projected_run_time:
+        if (projected := comparison.projected_run_time) and comparison.pairs >= MIN_PAIRS:
             before, after = (units.duration(time, beside=max(projected)) for time in projected)
             facts.append(f"A full run would take {after} instead of {before}.")
         yield Paragraph(" ".join(facts))
+        yield from parts_table(comparison)
 
 
 def _overview(comparisons: Sequence[Comparison]) -> Table:

@@ -1,22 +1,27 @@
-"""The figures of one run, and of two runs over the same steps."""
+"""The figures of one run."""
 
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from typing import Any
 
-from fms_perf.judge.measuring import steady
+from fms_perf.judge.measuring import shapes, steady
+from fms_perf.judge.measuring.projection import NO_PROJECTION, PREPARATION, Projection, completed
 from fms_perf.trial import Measurement, Trial
 
 # A window of whole tens holds a fair share of whatever happens on every second, fifth or tenth step.
 CYCLE = 10
 _OUR_PHASES = ("overlay", "dataset")
-_SAME_WORK = 0.02
+USUAL_STEPS = 1000
 
 
 def step_seconds(run: Measurement) -> list[float]:
-    """The time of each step. Ranks wait for each other, so their mean is the job's."""
-    return [sum(step) / len(step) for step in zip(*(rank.seconds for rank in run.ranks if rank.seconds), strict=False)]
+    """The time of each step, from its second pass if it had one. Ranks wait for each other, so it is their mean."""
+    ranks = [rank.seconds for rank in run.ranks if rank.seconds]
+    seconds = [sum(step) / len(step) for step in zip(*ranks, strict=False)]
+    if shapes.is_repeated(run):
+        return [run.ranks[0].repeated.get(step, first) for step, first in enumerate(seconds, 1)]
+    return seconds
 
 
 def step_tokens(run: Measurement, *, padded: bool = False) -> list[int]:
@@ -34,7 +39,8 @@ def window(*runs: Measurement, skip: int = 0) -> slice:
     """The steps that all these runs made after all had warmed up."""
     timed = [costs for run in runs if (costs := step_costs(run))]
     end = min(map(len, timed), default=0)
-    start = max([skip, *(steady.warm_up(costs[:end]) for costs in timed)])
+    second_passes = (min(run.ranks[0].repeated) - 1 for run in runs if shapes.is_repeated(run))
+    start = max([skip, *second_passes, *(steady.warm_up(costs[:end]) for costs in timed)])
     return slice(start + ((end - start) % CYCLE if end - start >= 2 * CYCLE else 0), end)
 
 
@@ -61,10 +67,21 @@ class Figures:
     padded_tokens: float | None = None
     startup_time: float | None = None
     projected_time: float | None = None
+    """The sum of its parts. Where the full run's length is not known, it is that of `USUAL_STEPS`."""
+    full_run_time: float | None = None
+    """The same, where the length is known."""
+    projection: Projection = NO_PROJECTION
 
     def known(self) -> dict[str, float]:
-        """Those that it has, by name."""
-        return {name: value for name, value in vars(self).items() if value is not None}
+        """The numbers that it has, by name."""
+        return {name: value for name, value in vars(self).items() if isinstance(value, int | float)}
+
+    def projected_as(self, projection: Projection) -> "Figures":
+        """With the figures that follow from this projection."""
+        total = projection.seconds or None
+        follow: dict[str, Any] = {"projected_time": total, "full_run_time": total if projection.steps else None}
+        follow |= projection.peaks()
+        return Figures(**vars(self) | follow | {"projection": projection})
 
 
 def of(run: Measurement, steps: slice | None = None) -> Figures:
@@ -73,68 +90,48 @@ def of(run: Measurement, steps: slice | None = None) -> Figures:
     rate = run.metrics.get("train_steps_per_second")
     step_time = _mean(seconds[steps]) or (1 / rate if rate else None)
     losses = [loss for rank in run.ranks for loss in rank.loss[steps] if loss is not None]
-    found = {
+    measured = {
         "step_time": step_time,
         "run_time": None if run.probed and not run.metrics else run.metrics.get("train_runtime"),
-        "gpu_memory": max((rank.peak_gpu_memory or 0 for rank in run.ranks), default=0),
-        "host_memory": max((rank.peak_host_memory or 0 for rank in run.ranks), default=0),
         "loss": _mean(losses) or run.metrics.get("train_loss"),
         "tokens": _mean(step_tokens(run)[steps]),
         "padded_tokens": _mean(step_tokens(run, padded=True)[steps]),
     }
+    parts, planned = {}, full_steps(run)
     if run.probed and step_time and seconds:
         warming = max(0.0, sum(seconds[: steps.start]) - steps.start * step_time)
-        startup = sum(time for phase, time in run.phases.items() if phase not in _OUR_PHASES) + warming
-        found |= {"startup_time": startup, "projected_time": startup + step_time * (run.planned_steps or len(seconds))}
-    if not step_time and not found["run_time"] and isinstance(run, Trial):
+        startup = sum(time for phase, time in run.phases.items() if phase not in (*_OUR_PHASES, PREPARATION)) + warming
+        measured["startup_time"] = startup
+        parts = {"startup": startup, "steps": step_time * (planned or max(USUAL_STEPS, len(seconds)))}
+        if shapes.is_repeated(run):
+            parts["new_shapes"] = shapes.first_sight_seconds(run, planned or len(seconds))
+    if not step_time and not measured["run_time"] and isinstance(run, Trial):
         ours = sum(run.phases.get(phase, 0) for phase in _OUR_PHASES)
-        found["run_time"] = run.placement.finished - run.placement.started - ours
-    return Figures(**{name: value for name, value in found.items() if value and value > 0})
+        measured["run_time"] = run.placement.finished - run.placement.started - ours
+    positive: dict[str, Any] = {name: value for name, value in measured.items() if value and value > 0}
+    return Figures(**positive).projected_as(Projection.of(run, planned, parts))
+
+
+def of_one_side(runs: Sequence[Figures]) -> list[Figures]:
+    """The figures of one variant's runs, each with the parts that only others of them rehearsed."""
+    projections = completed([run.projection for run in runs])
+    return [run if new is run.projection else run.projected_as(new) for run, new in zip(runs, projections, strict=True)]
+
+
+def ran_to_its_end(run: Measurement) -> bool:
+    limit = run.step_limit if isinstance(run, Trial) else run.steps
+    return run.steps != limit or run.steps == run.planned_steps
+
+
+def full_steps(run: Measurement) -> int | None:
+    return run.planned_steps or (run.steps if run.probed and ran_to_its_end(run) else None)
 
 
 def _mean(values: Sequence[float]) -> float | None:
     return statistics.fmean(values) if values else None
 
 
-@dataclass(frozen=True)
-class Pair:
-    """Two runs of the same batches, measured over the same steps."""
+def __getattr__(name: str) -> Any:
+    from fms_perf.judge.measuring import pair
 
-    baseline: Trial
-    candidate: Trial
-    skip: int = 0
-
-    @cached_property
-    def steps(self) -> slice:
-        return window(self.baseline, self.candidate, skip=self.skip)
-
-    @cached_property
-    def before(self) -> dict[str, float]:
-        return of(self.baseline, self.steps).known()
-
-    @cached_property
-    def after(self) -> dict[str, float]:
-        """The candidate's figures, its step time being for as much work as a step of the baseline."""
-        found = of(self.candidate, self.steps).known()
-        if not self.same_work:
-            found["step_time"] *= self._work_ratio(found["tokens"])
-        return found
-
-    def values(self, metric: str) -> tuple[float, float] | None:
-        """The baseline's and the candidate's, if both have it."""
-        before, after = self.before.get(metric), self.after.get(metric)
-        return None if before is None or after is None else (before, after)
-
-    @cached_property
-    def same_work(self) -> bool:
-        before, after = (sum(step_tokens(run)[self.steps]) for run in (self.baseline, self.candidate))
-        return not (before and after) or abs(after / before - 1) <= _SAME_WORK
-
-    def _work_ratio(self, tokens: float) -> float:
-        before, after = self.baseline.planned_steps, self.candidate.planned_steps
-        if before and after and abs(after - before) > max(1, _SAME_WORK * before):
-            return after / before  # the same run, cut into other steps
-        usual, run = self.before["tokens"], self.baseline
-        expected = steady.expected_time(step_tokens(run)[self.steps], step_seconds(run)[self.steps])
-        # Other batches of the same data cost what the baseline's own would; a larger batch is judged per token.
-        return expected(usual) / expected(tokens) if expected and 0.75 < tokens / usual < 1.33 else usual / tokens
+    return getattr(pair, name if name == "Pair" else "missing")

@@ -1,63 +1,134 @@
 """The paired trials of two variants, to one verdict."""
 
-import statistics
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from fms_perf import units
-from fms_perf.judge.measuring import differences, gpu
-from fms_perf.judge.measuring.figures import Pair
+from fms_perf.judge.measuring import differences, figures, gpu
+from fms_perf.judge.measuring.figures import Figures
+from fms_perf.judge.measuring.pair import Pair
+from fms_perf.judge.paired import full_run, trends
 from fms_perf.judge.paired.pairing import Pairing
-from fms_perf.judge.rules import findings, metrics, modes
+from fms_perf.judge.paired.trends import Trend
+from fms_perf.judge.rules import findings, metrics, modes, thresholds
 from fms_perf.judge.rules.sequential import MIN_PAIRS
+from fms_perf.judge.rules.unused import unused_packages
 from fms_perf.result.changes import Finding, MetricChange, Verdict
 from fms_perf.result.model import Comparison, worst
 from fms_perf.spec.benchmark import DecisionRule
 from fms_perf.trial import NOT_STARTED, Measurement
 
+PAIRS_AFTER_AN_ACCIDENT = 8
+"""One failed or one very slow run of the candidate is put down to accident once it has so many good ones."""
 
-def compare(names: tuple[str, str], pairing: Pairing, rule: DecisionRule, tests: float = 1) -> Comparison:
+
+@dataclass
+class Standing:
+    """Where a comparison stands: all that its plan needs to know."""
+
+    pairs: Sequence[Pair]
+    """Those that are judged."""
+    trends: Sequence[Trend] = ()
+    sides: tuple[Sequence[Figures], Sequence[Figures]] = ((), ())
+    changes: dict[str, MetricChange] = field(default_factory=dict)
+    verdict: Verdict = "inconclusive"
+    reason: str | None = None
+    findings: list[Finding] = field(default_factory=list)
+    more_pairs: int = MIN_PAIRS
+    settled: bool = False
+    """More pairs would not change the verdict."""
+    final: bool = False
+    """It is settled, or may have no more pairs."""
+
+    @property
+    def steps_needed(self) -> int:
+        return max((trend.steps_needed for trend in self.trends), default=0)
+
+    def withhold_a_pass(self, reason: str, *, for_good: bool = False) -> None:
+        if self.verdict != "regression":
+            self.reason = reason if self.verdict != "inconclusive" or for_good else self.reason
+            self.verdict, self.settled = "inconclusive", for_good
+
+
+def standing(names: tuple[str, str], pairing: Pairing, rule: DecisionRule, tests: float = 1) -> Standing:
     """`tests` is the number of comparisons that share one allowance for false alarms."""
-    pairs = pairing.scored
-    sides = [pair.baseline for pair in pairs], [pair.candidate for pair in pairs]
-    judged = metrics.judge(pairs, rule, tests)
-    changes = {name: change for name, (change, _) in judged.items()}
-    verdict = worst(change.verdict for change in changes.values())
-    settled = verdict != "inconclusive"
-    found = list(pairing.findings)
-
-    if speed := changes.get(name := metrics.speed_metric(pairs)):
-        unstable, doubted, hopeless = instability(names, speed, units.label(name))
-        found += unstable
-        if doubted:
-            changes[name] = speed.model_copy(update={"verdict": "inconclusive"})
-            verdict = worst(change.verdict for change in changes.values())
-        settled |= hopeless
-    leaks = [findings.memory_growth(variant, trials) for variant, trials in zip(names, sides, strict=True)]
-    if leaks[1] and not leaks[0] and verdict != "regression":
-        verdict = "inconclusive"  # its peak is still to come
+    state = _judged(names, pairing.scored, rule, tests)
+    can_lengthen = not (rule.steps or rule.full)
+    for trend in state.trends:
+        if trend.is_open:
+            what = f"its {units.label(trend.metric)} was still growing after {trend.seen_for:,} steps"
+            stuck = not (can_lengthen and trend.can_be_followed) and state.settled
+            state.withhold_a_pass(what, for_good=stuck)
+    if pairing.in_doubt and len(pairing.scored) < PAIRS_AFTER_AN_ACCIDENT:
+        state.withhold_a_pass("it failed in a pair where the baseline did not, and has too few good runs since")
+        state.more_pairs = max(state.more_pairs, PAIRS_AFTER_AN_ACCIDENT - len(pairing.scored))
+    if unused := unused_packages([p.baseline for p in pairing.scored[:1]], [p.candidate for p in pairing.scored[:1]]):
+        state.findings.append(unused)
+        state.withhold_a_pass("no trial imported what was to be compared", for_good=state.settled)
     if pairing.outcomes != ("ok", "ok"):
         own_fault = pairing.outcomes[0] == "ok" and pairing.outcomes[1] not in NOT_STARTED
-        verdict = "regression" if own_fault else "inconclusive"
+        state.verdict, state.reason = "regression" if own_fault else "inconclusive", None
+    state.settled |= pairing.closed
+    state.final = state.settled or len(pairing.scored) >= rule.max_runs
+    return state
 
-    summary = [figure for trials in sides for figure in gpu.summarise(trials)]
-    found += [*findings.different_work(pairs), *gpu.findings(summary)]
-    found += [
-        finding for variant, trials in zip(names, sides, strict=True) for finding in findings.about(variant, trials)
-    ]
-    wanted = max((decision.more_pairs or 0 for _, decision in judged.values()), default=MIN_PAIRS)
+
+def _judged(names: tuple[str, str], pairs: Sequence[Pair], rule: DecisionRule, tests: float) -> Standing:
+    state = Standing(pairs, trends.find(pairs, thresholds.by_metric(rule)) if len(pairs) >= MIN_PAIRS else ())
+    state.pairs = [pair for pair in pairs if pair.steps.stop >= state.steps_needed or pair.is_whole] or pairs
+    before, after = (figures.of_one_side(side) for side in ([p.before for p in pairs], [p.after for p in pairs]))
+    chosen = set(state.pairs)
+    before, after = ([run for pair, run in zip(pairs, side, strict=True) if pair in chosen] for side in (before, after))
+    for trend in state.trends:
+        after = [trend.applied(pair, run) for pair, run in zip(state.pairs, after, strict=True)]
+    state.sides = before, after
+    same_work = all(pair.same_work for pair in state.pairs)
+    judged = metrics.judge(before, after, rule, tests, same_work=same_work, unjudged_runs=len(pairs) - len(chosen))
+    state.changes = {name: change for name, (change, _) in judged.items()}
+    state.more_pairs = max((decision.more_pairs or 0 for _, decision in judged.values()), default=MIN_PAIRS)
+    state.verdict = worst(change.verdict for change in state.changes.values())
+    state.settled = state.verdict != "inconclusive"
+
+    if name := next((name for name in ("step_time", "run_time") if name in state.changes), None):
+        forgiving = len(state.pairs) >= PAIRS_AFTER_AN_ACCIDENT
+        two_modes = modes.instability(names, state.changes[name], units.label(name), forgive_one=forgiving)
+        state.findings += two_modes.findings
+        if two_modes.casts_doubt:
+            state.changes[name] = state.changes[name].model_copy(update={"verdict": "inconclusive"})
+        if two_modes.casts_doubt or (two_modes.is_hopeless and not state.settled):
+            state.withhold_a_pass("the runs are either fast or slow", for_good=two_modes.is_hopeless)
+    return state
+
+
+def compare(names: tuple[str, str], pairing: Pairing, rule: DecisionRule, tests: float = 1) -> Comparison:
+    state = standing(names, pairing, rule, tests)
+    sides = [pair.baseline for pair in state.pairs], [pair.candidate for pair in state.pairs]
+    gpu_figures = [figure for trials in sides for figure in gpu.summarise(trials)]
+    projected = full_run.summary(state.pairs, state.sides, state.trends)
+    whole = state.changes.get("full_run_time")
     return Comparison(
         baseline=names[0],
         candidate=names[1],
-        verdict=verdict,
-        pairs=len(pairs),
-        final=settled or pairing.closed or len(pairs) >= rule.max_runs,
-        more_pairs=None if settled or pairing.closed else wanted,
+        verdict=state.verdict,
+        reason=state.reason,
+        pairs=len(state.pairs),
+        final=state.final,
+        more_pairs=None if state.settled else max(1, state.more_pairs),
         outcomes=pairing.outcomes,
-        metrics=changes,
-        projected_run_time=_projection(pairs),
-        findings=found,
-        gpu=summary,
+        metrics=state.changes,
+        projected_run_time=whole and (whole.baseline, whole.candidate),
+        full_run=projected,
+        not_covered=full_run.not_covered(pairing.scored),
+        findings=[
+            *pairing.findings,
+            *state.findings,
+            *(trend.finding(names[1]) for trend in state.trends if trend.slope),
+            *findings.different_work(state.pairs),
+            *gpu.findings(gpu_figures),
+            *(finding for name, trials in zip(names, sides, strict=True) for finding in findings.about(name, trials)),
+        ],
+        gpu=gpu_figures,
     )
 
 
@@ -71,26 +142,6 @@ def what_differs(baseline: Measurement, candidate: Measurement) -> dict[str, Any
     }
 
 
-def instability(
-    names: tuple[str, str], speed: MetricChange, what: str = "step time"
-) -> tuple[list[Finding], bool, bool]:
-    """Two-mode findings; whether they put the verdict in doubt; and whether more pairs would be wasted."""
-    runs = speed.baseline_runs, speed.candidate_runs
-    split = [modes.find(times) for times in runs]
-    found = [two.finding(name, what) for name, two in zip(names, split, strict=True) if two]
-    slowest = [statistics.median(two.slow if two else times) for two, times in zip(split, runs, strict=True)]
-    fastest = [statistics.median(two.fast if two else times) for two, times in zip(split, runs, strict=True)]
-    always_faster, always_slower = slowest[1] < fastest[0], fastest[1] > slowest[0]
-    doubted: tuple[Verdict, ...] = ("unchanged",) if always_faster else ("unchanged", "improvement")
-    confirmed = any(two and min(len(two.fast), len(two.slow)) >= MIN_PAIRS for two in split)
-    return found, bool(found) and speed.verdict in doubted, confirmed and not (always_faster or always_slower)
-
-
-def _projection(pairs: Sequence[Pair]) -> tuple[float, float] | None:
-    if not pairs or not all("projected_time" in pair.before and "projected_time" in pair.after for pair in pairs):
-        return None
-    weights = [pair.steps.stop - pair.steps.start for pair in pairs]
-    return (
-        statistics.fmean([pair.before["projected_time"] for pair in pairs], weights),
-        statistics.fmean([pair.after["projected_time"] for pair in pairs], weights),
-    )
+def instability(names: tuple[str, str], speed: MetricChange, what: str) -> tuple[list[Finding], bool, bool]:
+    two = modes.instability(names, speed, what)
+    return two.findings, two.casts_doubt, two.is_hopeless

@@ -1,12 +1,12 @@
 """What a reader should know beside the figures, each with the next step."""
 
-import itertools
 import statistics
 from collections.abc import Iterator, Sequence
 
 from fms_perf import units
-from fms_perf.judge.measuring import figures
-from fms_perf.judge.measuring.figures import Pair
+from fms_perf.judge.measuring import figures, work
+from fms_perf.judge.measuring.pair import Pair
+from fms_perf.judge.rules import thresholds
 from fms_perf.result.changes import Finding
 from fms_perf.trial import Measurement, Trial
 
@@ -40,34 +40,6 @@ def failure(kind: str, trial: Trial, circumstance: str = "") -> Finding:
     )
 
 
-def memory_growth(variant: str, runs: Sequence[Measurement]) -> Finding | None:
-    """Memory that rises through all the measured steps of every run, without levelling off."""
-    for metric in "gpu_memory", "host_memory":
-        rates = [
-            max((_growth(getattr(rank, metric)[figures.window(run)]) for rank in run.ranks), default=0) for run in runs
-        ]
-        if rates and all(rates):
-            rate, steps = statistics.fmean(rates), runs[0].planned_steps
-            total = f", or {units.size(rate * steps)} over the full run" if steps else ""
-            return Finding(
-                kind="memory-growth",
-                message=f"The {units.label(metric)} of {variant} keeps growing, "
-                f"by {rate / 2**20:.2f} MiB a step{total}.",
-                next_step="Run with --full to see whether it levels off, and look for tensors kept from step to step.",
-            )
-    return None
-
-
-def _growth(series: Sequence[int]) -> float:
-    quarter = len(series) // 4
-    if quarter < 3:
-        return 0
-    floors = [min(series[start : start + quarter]) for start in range(0, 4 * quarter, quarter)]
-    rises = [after - before for before, after in itertools.pairwise(floors)]
-    even = min(rises) > 0.5 * statistics.fmean(rises)
-    return sum(rises) / (3 * quarter) if even and sum(rises) > 0.01 * floors[0] else 0
-
-
 def about(variant: str, trials: Sequence[Trial]) -> Iterator[Finding]:
     """Findings on one variant's runs."""
     notes = {note.message: note.kind for trial in trials for note in trial.notes if note.kind != "resumed"}
@@ -86,8 +58,6 @@ def about(variant: str, trials: Sequence[Trial]) -> Iterator[Finding]:
             message=f"Under {variant}, rank {found[0]} holds the others up by {units.duration(found[1])} a step.",
             next_step="Check that rank's GPU clocks, CPU share and data loading.",
         )
-    if growth := memory_growth(variant, trials):
-        yield growth
 
 
 def _straggler(trial: Trial) -> tuple[int, float] | None:
@@ -115,11 +85,13 @@ def different_hardware(baseline: Trial, candidate: Trial) -> Finding | None:
 
 def different_work(pairs: Sequence[Pair]) -> Iterator[Finding]:
     def differs(name: str, tolerance: float) -> tuple[str, str] | None:
-        both = [(pair.before[name], pair.after[name]) for pair in pairs if name in pair.before and name in pair.after]
+        both = [values for pair in pairs if (values := pair.values(name))]
         if not both:
             return None
         before, after = (statistics.fmean(side) for side in zip(*both, strict=True))
-        return (units.number(before), units.number(after)) if abs(after / before - 1) > tolerance else None
+        was, now = thresholds.telling_losses([before, after]) if name == "loss" else (before, after)
+        same = work.is_same(was, now, tolerance)
+        return None if same else (units.number(before), units.number(after))
 
     def finding(message: str) -> Finding:
         step = "Look at the packages and Trainer arguments that differ, and set the cause alike on both sides."
@@ -131,7 +103,7 @@ def different_work(pairs: Sequence[Pair]) -> Iterator[Finding]:
             f"The sides trained on different batches, of {before} and {after} tokens a step. "
             "Step time is given for equal work, and loss is not judged."
         )
-    elif padded := differs("padded_tokens", 0.02):
+    elif padded := differs("padded_tokens", work.SAME_BATCHES):
         yield finding(f"The same tokens are padded differently: to {padded[0]} and {padded[1]} a step.")
     elif loss := differs("loss", _SAME_LOSS):
         yield finding(f"The same batches give different losses: {loss[0]} and {loss[1]}.")

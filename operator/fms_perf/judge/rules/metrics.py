@@ -3,13 +3,11 @@
 import statistics
 from collections.abc import Sequence
 
-from fms_perf.judge.measuring.figures import Pair
+from fms_perf.judge.measuring.figures import Figures
+from fms_perf.judge.rules import thresholds
 from fms_perf.judge.rules.sequential import MIN_PAIRS, Decision, decide
 from fms_perf.result.changes import MetricChange
 from fms_perf.spec.benchmark import DecisionRule
-
-# Each metric's share of the allowance. All are better when lower.
-_SHARES = {"step_time": 0.6, "run_time": 0.6, "gpu_memory": 0.1, "host_memory": 0.15, "startup_time": 0.1, "loss": 0.05}
 
 Judged = tuple[MetricChange, Decision]
 
@@ -31,39 +29,50 @@ def paired(
     return change, decision
 
 
-def speed_metric(pairs: Sequence[Pair]) -> str:
-    """Steps are timed where there are any; a command without them is timed whole."""
-    return (
-        "step_time" if all("step_time" in pair.before and "step_time" in pair.after for pair in pairs) else "run_time"
-    )
-
-
-def judge(pairs: Sequence[Pair], rule: DecisionRule, tests: float) -> dict[str, Judged]:
-    """The metrics that every run has, speed first."""
-    thresholds = {speed_metric(pairs): rule.threshold, **dict(rule.thresholds)}
-    if not all(pair.same_work for pair in pairs):
-        del thresholds["loss"]  # the loss on other batches says nothing
-    judged = {}
-    for name, threshold in thresholds.items():
-        if pairs and all(name in pair.before and name in pair.after for pair in pairs):
-            how = _startup if name == "startup_time" else _metric
-            judged[name] = how(name, pairs, threshold, rule.max_runs, tests / _SHARES[name])
+def judge(
+    before: Sequence[Figures],
+    after: Sequence[Figures],
+    rule: DecisionRule,
+    comparisons: float,
+    *,
+    same_work: bool,
+    unjudged_runs: int = 0,
+) -> dict[str, Judged]:
+    """The metrics that every run has, speed first. `unjudged_runs` were made too, and count towards the most."""
+    judged, max_runs = {}, max(1, rule.max_runs - unjudged_runs)
+    for name, threshold in thresholds.by_metric(rule).items():
+        old, new = ([getattr(run, name) for run in side] for side in (before, after))
+        if not old or not all(old + new) or not _is_judged(name, before, after, same_work):
+            continue
+        tests = thresholds.tests_for(name, comparisons)
+        if name == "startup_time":
+            judged[name] = _startup(before, old, new, threshold, max_runs, tests)
+        elif name == "loss":
+            was, now = thresholds.telling_losses(old), thresholds.telling_losses(new)
+            change, decision = paired(was, now, threshold, max_runs, tests)
+            judged[name] = thresholds.with_true_losses(change, old, new), decision
+        else:
+            judged[name] = paired(old, new, threshold, max_runs, tests)
     return judged
 
 
-def _metric(name: str, pairs: Sequence[Pair], threshold: float, max_runs: int, tests: float) -> Judged:
-    return paired(
-        [pair.before[name] for pair in pairs], [pair.after[name] for pair in pairs], threshold, max_runs, tests
-    )
+def _is_judged(name: str, before: Sequence[Figures], after: Sequence[Figures], same_work: bool) -> bool:
+    if name == "loss":
+        return same_work  # the loss on other batches says nothing
+    if name == "run_time":  # Only a Trainer's steps and parts are known to make up all of its run.
+        return not all(
+            run.step_time and (run.projection.rehearsed or not run.startup_time) for run in (*before, *after)
+        )
+    return True
 
 
-def _startup(name: str, pairs: Sequence[Pair], threshold: float, max_runs: int, tests: float) -> Judged:
+def _startup(
+    baseline: Sequence[Figures], old: list[float], new: list[float], threshold: float, max_runs: int, tests: float
+) -> Judged:
     """Judged by what it adds to the projected run. The first pair, with cold caches, is left out if it can be."""
-    if len(pairs) > MIN_PAIRS:
-        pairs, max_runs = pairs[1:], max_runs - 1
-    own, _ = _metric(name, pairs, threshold, max_runs, tests)
-    before = [pair.before["projected_time"] for pair in pairs]
-    after = [pair.before["projected_time"] - pair.before[name] + pair.after[name] for pair in pairs]
-    run, decision = paired(before, after, threshold, max_runs, tests)
-    changes = {"verdict": decision.verdict, "threshold": threshold * run.baseline / own.baseline}
-    return own.model_copy(update=changes), decision
+    if len(old) > MIN_PAIRS:
+        baseline, old, new, max_runs = baseline[1:], old[1:], new[1:], max(1, max_runs - 1)
+    whole = [run.projected_time or 0 for run in baseline]
+    with_new = [run - was + now for run, was, now in zip(whole, old, new, strict=True)]
+    run, decision = paired(whole, with_new, threshold, max_runs, tests)
+    return thresholds.as_share_of_run(paired(old, new, threshold, max_runs, tests)[0], run), decision

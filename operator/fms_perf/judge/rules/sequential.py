@@ -78,6 +78,9 @@ def _verdict(mean: float, spread: float, pairs: int, limit: float, tests: float,
     matters = abs(mean) >= limit * (_MATTERS_AT_LAST_LOOK if last else _MATTERS)
     if matters and abs(mean) > margin(spread, pairs, tests=tests, first_level=_CLAIM_LEVEL):
         return "regression" if mean > 0 else "improvement"
+    # Noise hardly ever puts a whole interval beyond the threshold, so that needs less of the allowance.
+    if abs(mean) - margin(spread, pairs, tests=math.sqrt(tests)) > limit:
+        return "regression" if mean > 0 else "improvement"
     return "inconclusive"
 
 

@@ -1,6 +1,7 @@
 """The change that matters in each metric: for paired runs, unpaired runs and tables alike."""
 
-from collections.abc import Mapping
+import statistics
+from collections.abc import Mapping, Sequence
 
 from fms_perf.result.changes import SPEED_METRICS, MetricChange
 from fms_perf.result.table import SINGLE_RUN_THRESHOLD
@@ -16,6 +17,7 @@ _ALLOWANCE = {
     "startup_time": 0.05,
     "loss": 0.05,
 }
+_SMALL_LOSS = 0.05
 
 
 def for_speed(rule: DecisionRule, *, single_run: bool = False) -> float:
@@ -41,3 +43,16 @@ def as_share_of_run(startup: MetricChange, run: MetricChange) -> MetricChange:
     """Start-up with the verdict of `run`: the baseline's full run, with each side's start-up in it."""
     threshold = run.threshold and run.threshold * run.baseline / startup.baseline
     return startup.model_copy(update={"verdict": run.verdict, "threshold": threshold})
+
+
+def telling_losses(losses: Sequence[float]) -> list[float]:
+    """A percentage of a loss near zero means nothing, so all such losses are judged as one small value."""
+    return [max(loss, _SMALL_LOSS) for loss in losses]
+
+
+def with_true_losses(judged: MetricChange, before: Sequence[float], after: Sequence[float]) -> MetricChange:
+    """A change between `telling_losses`, beside the losses as they were."""
+    if min(*before, *after) >= _SMALL_LOSS:
+        return judged
+    means = {"baseline": statistics.fmean(before), "candidate": statistics.fmean(after)}
+    return judged.model_copy(update=means | {"baseline_runs": list(before), "candidate_runs": list(after)})

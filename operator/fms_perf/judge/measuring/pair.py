@@ -1,0 +1,87 @@
+"""Two runs of the same batches, measured over the same steps."""
+
+import statistics
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from fms_perf.judge.measuring import figures, growth, shapes, work
+from fms_perf.judge.measuring.figures import Figures
+from fms_perf.trial import Trial
+
+WARM_UP = 5
+"""The steps that a trial is given to warm up, until it is seen to need more."""
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    baseline: Trial
+    candidate: Trial
+    skip: int = 0
+
+    @cached_property
+    def steps(self) -> slice:
+        return figures.window(self.baseline, self.candidate, skip=self.skip)
+
+    @cached_property
+    def before(self) -> Figures:
+        return figures.of(self.baseline, self.steps)
+
+    @cached_property
+    def after(self) -> Figures:
+        """The candidate's figures, its steps being for as much work as the baseline's."""
+        own = figures.of(self.candidate, self.steps)
+        if self.same_work or not own.step_time:
+            return own
+        scaled = replace(own, step_time=own.step_time * self._work_factor)
+        if not (own.projection.timed and self.before.projection.timed and self.before.step_time):
+            return scaled
+        steps = self.before.projection.timed["steps"] * own.step_time * self._work_factor / self.before.step_time
+        return scaled.projected_as(own.projection.with_timed(steps=steps))
+
+    def values(self, metric: str) -> tuple[float, float] | None:
+        """The baseline's and the candidate's, if both have it."""
+        before, after = getattr(self.before, metric, None), getattr(self.after, metric, None)
+        return None if before is None or after is None else (before, after)
+
+    @property
+    def same_work(self) -> bool:
+        return self._work_factor == 1
+
+    @cached_property
+    def _work_factor(self) -> float:
+        return work.factor(self.baseline, self.candidate, self.steps)
+
+    @cached_property
+    def is_whole(self) -> bool:
+        return figures.ran_to_its_end(self.baseline) and figures.ran_to_its_end(self.candidate)
+
+    @cached_property
+    def is_repeated(self) -> bool:
+        return shapes.is_repeated(self.baseline) and shapes.is_repeated(self.candidate)
+
+    @cached_property
+    def first_sight_ratio(self) -> float | None:
+        """That of the side where it is higher."""
+        return max(filter(None, map(shapes.first_sight_ratio, (self.baseline, self.candidate))), default=None)
+
+    @cached_property
+    def growth(self) -> dict[tuple[str, str], growth.Growth]:
+        return growth.between(self.baseline, self.candidate, WARM_UP if self.is_repeated else self.steps.start)
+
+    @cached_property
+    def step_ratios(self) -> list[float]:
+        """The candidate's time over the baseline's at each measured step, in rising order."""
+        return sorted(after / before for before, after in self._step_times if before > 0)
+
+    @cached_property
+    def step_to_step_variance(self) -> float:
+        if len(self._step_times) < 2:
+            return 0
+        usual_before, usual_after = (statistics.fmean(side) or 1 for side in zip(*self._step_times, strict=True))
+        leads = [after / usual_after - before / usual_before for before, after in self._step_times]
+        return sum(lead**2 for lead in leads) / (len(leads) - 1)
+
+    @cached_property
+    def _step_times(self) -> list[tuple[float, float]]:
+        before, after = (figures.step_seconds(run)[self.steps] for run in (self.baseline, self.candidate))
+        return list(zip(before, after, strict=False))

@@ -1,0 +1,25 @@
+"""The parts of the projected full run."""
+
+from collections.abc import Iterator
+
+from fms_perf import units
+from fms_perf.judge.rules.sequential import MIN_PAIRS
+from fms_perf.report.blocks import Block, Table
+from fms_perf.result.model import Comparison
+
+_LABELS = {"slowing": "steps that keep slowing", "new_shapes": "warm-up for new shapes", "final_save": "the final save"}
+
+
+def part_label(part: str) -> str:
+    return _LABELS.get(part) or units.label(part)
+
+
+def parts_table(comparison: Comparison) -> Iterator[Block]:
+    if comparison.full_run and comparison.pairs >= MIN_PAIRS:
+        parts = comparison.full_run.parts
+        whole = sum(before for before, _ in parts.values())
+        rows = [
+            (part_label(part), units.duration(before), units.duration(after), units.percent((after - before) / whole))
+            for part, (before, after) in parts.items()
+        ]
+        yield Table(("The full run", "Baseline", "Candidate", "Adds"), rows)
