@@ -126,10 +126,10 @@ class TrainerAdapter:
     def _describe(self, args: Any, state: Any) -> None:
         workload = self.probe.settings["workload"]
         emit("arguments", arguments=effective(args))
-        fmsperf_ran.describe_trainer(self.trainer)
         if state.global_step:
             note("resumed", f"Training resumed from a checkpoint at step {state.global_step} of {state.max_steps}.")
         method = workload["args"].get("peft_method")
         tuned_whole = method not in (None, "none") and not hasattr(self.trainer.model, "peft_config")
         if workload["trainer"] == "fms" and tuned_whole:
             note("ignored-setting", f"This fms-hf-tuning does not know `peft_method: {method}`, and tunes all weights.")
+        fmsperf_ran.describe_trainer(self.trainer)

@@ -105,7 +105,7 @@ def test_both_generations_of_fms_hf_tuning_do_the_same_work_and_save_nothing(tmp
         ("ignored-setting", True)
     ]
     assert new.notes == []
-    assert list(tmp_path.glob("*/kept/*")) and not list(tmp_path.glob("*/kept/*/checkpoint*"))
+    assert not list(tmp_path.glob("*/kept")) and not list(tmp_path.glob("*/.fms-perf-*"))
     for measured in old, new:
         assert measured.arguments["lr_scheduler_type"] == "cosine"
         assert not any(text in json.dumps(measured.arguments) for text in ("hf_secret", "trial-", "output-"))

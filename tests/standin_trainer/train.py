@@ -75,10 +75,14 @@ class Trainer:
             process_index=int(os.environ.get("RANK", 0)),
             world_size=int(os.environ.get("WORLD_SIZE", 1)),
             device=types.SimpleNamespace(type="cpu"),
+            per_device_train_batch_size=4,
+            gradient_accumulation_steps=1,
+            bf16=False,
+            fp16=False,
             to_dict=lambda: {"per_device_train_batch_size": 4, **FLAGS},
         )
         self.state = types.SimpleNamespace(global_step=SET.resume, max_steps=SET.steps)
-        self.model = None
+        self.model = types.SimpleNamespace(parameters=list)
         self.callbacks = []
         self.held = [b"x" * int(SET.memory * 2**20)]
         self.pace = random.lognormvariate(0, SET.noise) * (2 if self.args.process_index == SET.slow_rank else 1)
