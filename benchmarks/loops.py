@@ -14,7 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-import fms_perf
+from fms_perf import store
 from fms_perf.backends import environments
 from fms_perf.spec.variant import Variant
 
@@ -53,7 +53,7 @@ def compare(program, plants, folder):
     done = subprocess.run(run, input=json.dumps({"spec": spec}), capture_output=True, text=True)
     if done.returncode not in (0, 1, 4):
         sys.exit(done.stdout + done.stderr)
-    return json.loads(done.stdout), fms_perf.load(f"{folder}/results")
+    return json.loads(done.stdout), store.runs(Path(folder, "results"))[0].trials()
 
 
 def is_right(plant, comparison):
