@@ -212,7 +212,7 @@ def test_settings_are_stored_as_they_were_given():
 
 def test_a_secret_that_is_an_ordinary_word_damages_no_record(tmp_path, monkeypatch):
     FakeBackend(monkeypatch, lambda launch: {"step": 0.2 if launch.variant.name == "test" else 0.1})
-    env = {"MODE": "regression", "WHAT": "step_time", "DB_PASSWORD": "test", "LIBRARY": "transformers"}
+    env = {"MODE": "regression", "WHAT": "step_time", "DB_PASSWORD": "test", "OUTCOME": "unchanged"}
     Path(file := tmp_path / "in.json").write_text(
         json.dumps(benchmark_of("a", "test", workload={"env": env}).document())
     )

@@ -114,5 +114,5 @@ def _in_turn(cluster: options.ClusterFlags, results: Path, benchmark: "Benchmark
 
     place = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(4)}"
     waiting = cache(lambda ahead: print(f"Waiting for {ahead} to finish.", file=sys.stderr))
-    with waiting_line.turn(results, place, benchmark.metadata.name, benchmark.spec, waiting):
+    with waiting_line.wait_for_turn(results, place, benchmark.metadata.name, benchmark.spec, waiting):
         return measured(benchmark, cluster, results)[0]

@@ -107,7 +107,7 @@ class Worker:
         settings, owner = self._settings, status.owner_reference(self._body)
         backend = GuardedBackend(self._cluster, settings.guard, settings.trial_account, run=self.run.id, owner=owner)
         with (
-            waiting_line.turn(settings.results, self.run.id, self._name, benchmark.spec, self._waiting),
+            waiting_line.wait_for_turn(settings.results, self.run.id, self._name, benchmark.spec, self._waiting),
             store.open_run(settings.results, benchmark, self.run.id) as run,
             closing(backend),
         ):

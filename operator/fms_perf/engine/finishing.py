@@ -46,7 +46,7 @@ def described(benchmark: Benchmark, judged: Result, trials: Sequence[Trial]) -> 
 
 
 def safely_named(benchmark: Benchmark) -> Benchmark:
-    """With no secret in the names of its variants and models, by which stored trials are matched with it. A sweep's
+    """With no secret in the names of its variants, by which stored trials are matched with it. A sweep's
     variations are named after their arguments."""
     redaction.remember(benchmark.document())
     spec, masked = benchmark.spec, redaction.masked

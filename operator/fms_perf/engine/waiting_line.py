@@ -25,29 +25,29 @@ LEASE_SECONDS = 120
 POLL_SECONDS = 0.5
 
 
-class Ticket(Record):
+class Waiter(Record):
     name: str
     nodes: dict[str, Any]
     """The labels that every node that it may use has."""
     running: bool = False
 
-    def may_share_nodes(self, other: "Ticket") -> bool:
+    def may_share_nodes(self, other: "Waiter") -> bool:
         return all(other.nodes.get(label, value) == value for label, value in self.nodes.items())
 
 
 @contextmanager
-def turn(results: Path, place: str, name: str, spec: Spec, waiting: Callable[[str], None]) -> Iterator[None]:
+def wait_for_turn(results: Path, place: str, name: str, spec: Spec, waiting: Callable[[str], None]) -> Iterator[None]:
     """Holds the turn. `place` sorts by time. Until then `waiting` is told who is ahead, and may raise to give up."""
     path = results / ".turns" / f"{place}.json"
     path.parent.mkdir(parents=True, exist_ok=True)
     over = threading.Event()
     threading.Thread(target=_renew, args=(path, over), daemon=True).start()
     try:
-        ticket = Ticket(name=name, nodes=_node_labels(spec))
-        if not _current(path):
-            store.write(path, ticket.model_dump_json())
+        waiter = Waiter(name=name, nodes=_node_labels(spec))
+        if not _unexpired(path):
+            store.write(path, waiter.model_dump_json())
             time.sleep(POLL_SECONDS)  # an operator that starts takes up all its Benchmarks at once, in no order
-        while ahead := _try(path, ticket):
+        while ahead := _take_turn(path, waiter):
             waiting(ahead.name)
             time.sleep(POLL_SECONDS)
         yield
@@ -56,28 +56,28 @@ def turn(results: Path, place: str, name: str, spec: Spec, waiting: Callable[[st
         path.unlink(missing_ok=True)
 
 
-def _try(path: Path, ticket: Ticket) -> Ticket | None:
-    """Takes the turn, or returns a ticket that is in the way."""
+def _take_turn(path: Path, waiter: Waiter) -> Waiter | None:
+    """Takes the turn, or returns a waiter that is in the way."""
     with FileLock(path.with_name("lock")):
-        own = _current(path)
+        own = _unexpired(path)
         if own and own.running:
             return None
         rivals = (
             other
             for place in sorted(path.parent.glob("*.json"))
-            if (other := _current(place)) and (other.running or place < path) and other.may_share_nodes(ticket)
+            if (other := _unexpired(place)) and (other.running or place < path) and other.may_share_nodes(waiter)
         )
         rival = next(rivals, None)
         if not rival or not own:
-            store.write(path, ticket.model_copy(update={"running": not rival}).model_dump_json())
+            store.write(path, waiter.model_copy(update={"running": not rival}).model_dump_json())
         return rival
 
 
-def _current(path: Path) -> Ticket | None:
+def _unexpired(path: Path) -> Waiter | None:
     with suppress(FileNotFoundError):
         if path.stat().st_mtime < time.time() - LEASE_SECONDS:
             path.unlink()
-    return store.read(path, Ticket)
+    return store.read(path, Waiter)
 
 
 def _renew(path: Path, over: threading.Event) -> None:

@@ -30,7 +30,10 @@ _DEEPEST = 64
 _SWITCH = re.compile(r"(?i)|true|false|yes|no|on|off|none|null|auto|default|(en|dis)abled?|o(n|ff)line|-?\d{1,3}")
 _SPECIAL_TOKEN = re.compile(r"<[\w/|]+>|\[[A-Z]+\]")
 _PATH = re.compile(r"[~.]{0,2}/[a-z0-9_./:@+~-]*")
-_PLAIN_SETTING = re.compile(r"(?s).{1,5}|[A-Za-z]{1,7}|v?[\d.,]{1,15}(e-?\d+|[kKmMgG]i?B?|(rc|dev|\+)\w{1,8})?")
+_PLAIN_SETTING = re.compile(
+    r"(?s).{1,5}|[A-Za-z]{1,7}|v?[\d.,]{1,15}(e-?\d+|[kKmMgG]i?B?|(rc|dev|post|\+)\w{1,8})?"
+    r"|training|evaluation|baseline|candidate|production|transformers|huggingface|fms-hf-tuning"  # our reports' words
+)
 _TUNES_A_LIBRARY = re.compile(
     r"(NCCL|RCCL|CUDA|CUBLAS|CUDNN|NVIDIA|NVTE|HIP|ROCR|OMP|MKL|KMP|GLOO|UCX|FI|TRITON|MALLOC|LD|LC|ACCELERATE|FSDP"
     r"|TOKENIZERS|TRANSFORMERS|FMS_PERF)_|(PY)?TORCH|PYTHON|LANG$"

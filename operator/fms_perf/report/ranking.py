@@ -13,14 +13,14 @@ def blocks(result: Result) -> list[Block]:
     ranking = result.ranking
     if ranking is None:
         return []
-    found: list[Block] = [Heading("Results"), table(ranking)]
+    parts: list[Block] = [Heading("Results"), table(ranking)]
     if ranking.best:
-        found.append(Paragraph(_conclusion(ranking)))
+        parts.append(Paragraph(_conclusion(ranking)))
     if changed := [f"{v.name}: {' and '.join(v.also_changes)}" for v in ranking.variations if v.also_changes]:
-        found += [Paragraph(f"Better than {ranking.usual}, but with other training. Also changed:"), Bullets(changed)]
+        parts += [Paragraph(f"Better than {ranking.usual}, but with other training. Also changed:"), Bullets(changed)]
     if failed := [f"{v.name}: {v.cause}" for v in ranking.variations if v.cause]:
-        found += [Paragraph("Failed:"), Bullets(failed)]
-    return [*found, Heading("Setup"), Code(_setup(result, ranking))]
+        parts += [Paragraph("Failed:"), Bullets(failed)]
+    return [*parts, Heading("Setup"), Code(_setup(result, ranking))]
 
 
 def table(ranking: Ranking) -> Table:
