@@ -63,7 +63,12 @@ class Planted:
             ],
             "repository": "registry.invalid/tuning",
             "workload": {
-                "command": ["sh", "-c", f"LOGIN={shlex.quote(self())} train --api-key {shlex.quote(self())}"],
+                "command": [
+                    "sh",
+                    "-c",
+                    f"LOGIN={shlex.quote(self())} train --api-key {shlex.quote(self())} {{dataset}}",
+                ],
+                "files": {"train.py": f"login(api_key={self.word()!r})"},
                 "env": self.named() | {"CONFIG": json.dumps({"password": self.word()})},
                 "args": self.named() | {"nested": self.named()},
                 "dataset": {"source": f"https://data.invalid/rows.json?X-Amz-Signature={self.word()}"},
@@ -222,7 +227,7 @@ def test_a_secret_that_is_an_ordinary_word_damages_no_record(tmp_path, monkeypat
     [comparison] = run.result().comparisons
     assert (comparison.candidate, comparison.metrics["step_time"].verdict) == ("test", "regression")
     again = command("run", "-f", run.path / "benchmark.json", f"--results={tmp_path}")
-    assert again.code == 2 and "--set env.MODE=VALUE" in again.stderr, "it would measure another job"
+    assert again.code == 2 and "MODE was blanked" in again.stderr, "it would measure another job"
 
 
 @given(st.recursive(st.text() | st.integers() | st.none(), lambda inner: st.lists(inner) | st.dictionaries(

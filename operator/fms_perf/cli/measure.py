@@ -148,7 +148,7 @@ def _closing(backend: "Backend") -> "Iterator[Backend]":
         interrupted = True
         raise
     finally:
-        left = backend.left_behind() if hasattr(backend, "left_behind") else None
+        left = backend.left_behind()
         if interrupted:
             print(f"Interrupted. {left or 'No job is left running.'} The same command resumes.", file=sys.stderr)
         elif left:

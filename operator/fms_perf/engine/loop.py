@@ -52,7 +52,7 @@ def measure(
     `progress` is called many times a second. Whatever it raises, like Ctrl-C, removes the running jobs on its way out.
     """
     if lost := given.lost_settings(benchmark.document()):
-        raise UsageError(f"env.{lost[0]} was blanked when this was stored. Give it again: --set env.{lost[0]}=VALUE.")
+        raise UsageError(f"{lost[0]} was blanked when this was stored. Put its value back, in the file or with --set.")
     benchmark = finishing.safely_named(benchmark)
     spec = benchmark.spec
     plan = for_spec(spec, config_of, sources)
