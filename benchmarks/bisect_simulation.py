@@ -38,9 +38,9 @@ def trial(launch, slowness=1.0, memory=1.0, **fields):
     return Trial(name=name, slot=launch.slot, step_limit=launch.steps, placement=placement, **ran | fields)
 
 
-def search(spec, world):
+def search(spec, world, sources=None):
     """The result and the trials of a bisection in which `world` turns each launch into its trial."""
-    plan, trials = BisectPlan(spec), []
+    plan, trials = BisectPlan(spec, sources), []
     while launches := plan.next_round(trials):
         trials += map(world, launches)
     return plan.result(trials), trials

@@ -1,52 +1,67 @@
-"""What the probe tells the profilers. In a trial that is scored, none of it does anything."""
+"""What the probe tells the profiler. In a trial that is scored, none of it does anything."""
 
 from __future__ import annotations
 
+import os
+import sys
+from pathlib import Path
 from typing import Any
 
 from fmsperf_ledger import optional
 from fmsperf_records import emit, read_settings
 
-
-class _Session:
-    def __init__(self, device: Any, steps: int | None) -> None:
-        self.device, self.first_step, self.step = device, max(1, (steps or 25) // 5), 0
-        self.profiler: Any = None
+_running: list[Any] = []
+"""This process's profiler, if it has one."""
 
 
-_sessions: list[_Session] = []
+@optional
+def begin_process() -> None:
+    """Any Python of a trial may turn out to be the one that trains, so each is sampled from its start."""
+    from fmsperf_profiler import Profiler
+
+    settings = read_settings()
+    _running.append(Profiler(settings["profile"], settings["steps"] or 25, Path(settings["folder"])))
+    os.register_at_fork(after_in_child=_forked)
+
+
+@optional
+def torch_imported(_: Any) -> None:
+    for profiler in _running:
+        profiler.torch_imported()
+
+
+@optional
+def _forked() -> None:
+    sys.settrace(None)
+    for profiler in _running:
+        profiler.forked()
 
 
 @optional
 def begin_training(rank: int, device: Any) -> None:
-    settings = read_settings()
-    if settings["profile"] and rank == 0:
-        _sessions[:] = [_Session(device, settings["steps"])]
+    while rank and _running:
+        _running.pop().stop()
+    for profiler in _running:
+        profiler.begin_training(device)
 
 
 @optional
 def end_step(step: int) -> None:
-    for session in _sessions:
-        session.step = step
-        if session.profiler:
-            session.profiler.step()
-        elif step == session.first_step:
-            from fmsperf_profiler import Profiler
-
-            session.profiler = Profiler(session.device)
-            session.profiler.start()
+    for profiler in _running:
+        profiler.end_step(step)
 
 
 @optional
 def enter(part: str) -> None:
-    """The timed steps are over, and this part of the full run is rehearsed next."""
-    report(None)
+    """The timed steps are over, and this part of the full run is rehearsed next. Empty between two parts."""
+    for profiler in _running:
+        profiler.enter(part)
 
 
 @optional
 def report(error: BaseException | None) -> None:
     """Training has ended, or has raised this error."""
-    while _sessions:
-        session = _sessions.pop()
-        if session.profiler and not error:
-            emit("profile", profile=session.profiler.stop(session.step - session.first_step))
+    while _running:
+        profiler = _running.pop()
+        profiler.stop()
+        emit("profile", profile=profiler.record(error))

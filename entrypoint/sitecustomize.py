@@ -13,9 +13,11 @@ if TYPE_CHECKING:
 
 # The top-level package is lazy, so these are the modules that define what we wrap.
 PATCHES = {
-    "transformers.trainer": [("fmsperf_probe_trainer", "attach")],
+    "transformers.trainer": [("fmsperf_probe_trainer", "attach"), ("fmsperf_overrides", "patch_trainer")],
+    "transformers.training_args": [("fmsperf_overrides", "patch_arguments")],
     "transformers.hf_argparser": [("fmsperf_arguments", "watch_parser")],
     "transformers.modeling_utils": [("fmsperf_model", "patch_loading")],
+    "datasets.arrow_dataset": [("fmsperf_preparation", "watch")],
     "torch": [("fmsperf_probe_loop", "attach")],
     "deepspeed.runtime.engine": [("fmsperf_probe_loop", "attach_deepspeed")],
 }
@@ -51,6 +53,16 @@ class Loader:
                 print(f"fms-perf cannot attach to {module.__name__}: {error!r}", file=sys.stderr)
 
 
+def _profile() -> None:
+    from fmsperf_records import read_settings
+
+    if read_settings()["profile"]:
+        import fmsperf_explain
+
+        PATCHES["torch"].append(("fmsperf_explain", "torch_imported"))
+        fmsperf_explain.begin_process()
+
+
 def _run_shadowed() -> None:
     """Runs the image's own sitecustomize, which this one hides."""
     from importlib.machinery import PathFinder
@@ -75,4 +87,5 @@ if "FMS_PERF_CHANNEL" in os.environ:
 
         atexit.register(lambda: __import__("fmsperf_ran").report_imports())
     sys.meta_path.insert(0, Finder())
+    _profile()
 _run_shadowed()

@@ -1,69 +1,94 @@
-"""The profiler under the real entrypoint and real releases of the Trainer."""
+"""The profiler and the experiments under the real entrypoint and real releases of the Trainer.
+
+benchmarks/planted_causes.py runs whole comparisons, of more faults.
+"""
 
 import json
-import os
 import subprocess
-from pathlib import Path
 
 import pytest
 
-from fms_perf import logs
 from fms_perf.backends import environments
-from fms_perf.judge.causes import profiles
-from fms_perf.plan.launch import Launch
-from fms_perf.spec.benchmark import Spec
-from fms_perf.trial import Slot
+from fms_perf.judge.causes import lines
+from fms_perf.result.changes import Finding, MetricChange
+from fms_perf.result.full_run import FullRun
+from fms_perf.result.model import Comparison
+from fms_perf.spec.variant import Variant
+from tests.entry import ENTRYPOINT, Node
 
-MAIN = Path(__file__).parents[2] / "entrypoint" / "fmsperf_main.py"
-PLANTED = Path(__file__).with_name("planted_trainer.py")
+FAULTY = ENTRYPOINT.parent / "benchmarks" / "faulty_trainer.py"
+TRACED = """
+import fmsperf_kernels as kernels, json, torch
+weight = torch.ones(8, 8, requires_grad=True)
+tracer = kernels.Tracer(on_gpu=False)
+def head(x):
+    return x @ weight
+loss = head(torch.ones(8, 8)).exp().sum()
+loss.backward()
+events, marks = tracer.stop()
+# No GPU ran, so each product and exponential is given a kernel, as CUDA's part of the trace would.
+for n, op in enumerate([event for event in events if event.get("name") in ("aten::mm", "aten::exp")]):
+    launch = {**op, "ts": op["ts"] + op["dur"] / 2, "dur": 0, "args": {"correlation": n}}
+    events += [{**launch, "cat": "cuda_runtime"}, {**launch, "cat": "kernel", "dur": 1e6}]
+phases = kernels.device_time(events, marks).kernels
+print(json.dumps(sorted((stack[0][2], phase == "backward") for phase in phases for stack in phases[phase])))
+"""
+
+
+def environment(release="4.37.2"):
+    return environments.for_variant(Variant(name=release, packages=[f"transformers=={release}"]))
 
 
 @pytest.fixture(scope="module")
 def profiled(tmp_path_factory):
-    def run(release, plant=None):
-        variant = {"name": release, "packages": [f"transformers=={release}"], "env": {"PLANT": plant or ""}}
-        python = environments.for_variant(Spec(variants=[variant]).variants[0])
-        spec = Spec(variants=[variant], workload={"command": [str(python.python), str(PLANTED)] if plant else []})
-        folder = tmp_path_factory.mktemp("profiled")
-        launch = Launch(Slot(variant=release), spec, spec.variants[0], steps=8, profile=True)
-        (folder / "settings.json").write_text(json.dumps(launch.settings()))
-        env = {"PYTHONPATH": str(python.overlay), "FMS_PERF_WORK": str(folder), "OMP_NUM_THREADS": "1"}
-        env |= {"CUDA_VISIBLE_DEVICES": ""}
-        with (folder / "log").open("wb") as log:
-            subprocess.run(
-                [python.python, MAIN, folder / "settings.json"], env=os.environ | env, stdout=log, stderr=log
-            )
-        measured = logs.read([folder / "log"])
-        assert (measured.outcome, bool(measured.profile)) == ("ok", True), (folder / "log").read_text()[-3000:]
-        return measured
+    def run(release, workload, wanted, **env):
+        python = environment(release)
+        settings = {"steps": 12, "profile": wanted, "rehearse": ["checkpoints"] * ("checkpoints" in wanted)}
+        env["PYTHONPATH"] = python.overlay
+        return Node(tmp_path_factory.mktemp("profiled"), workload, python=python.python, env=env, **settings).ok()
 
     return run
 
 
-@pytest.fixture(scope="module")
-def unplanted(profiled):
-    return profiled("4.37.2", "nothing")
+def first_cause(metric, before, after, *, part=None, leak=False):
+    comparison = Comparison(
+        **{"baseline": "a", "candidate": "b", "verdict": "regression", "pairs": 3},
+        metrics={metric: MetricChange(baseline=1, candidate=2, change=1, verdict="regression")},
+        full_run=FullRun(steps=(1, 1), parts={part: (1, 2)}, grew=part) if part else None,
+        findings=[Finding(kind="memory-growth", message="")] * leak,
+    )
+    return lines.causes(comparison, metric, before, after)[0]
 
 
-def test_the_mask_of_transformers_4_38_comes_first(profiled):
-    top = profiles.compare(profiled("4.37.2"), profiled("4.38.2")).functions[0]
-    assert (top.file, top.phase) == ("transformers/models/llama/modeling_llama.py", "forward")
-    assert "mask" in top.name
-    assert "mask" in top.lines[0].name
+def test_the_mask_of_transformers_4_38_comes_first_for_time_and_for_memory(profiled):
+    sides = [profiled(release, {"trainer": "builtin"}, ["steps", "host_memory"]) for release in ("4.37.2", "4.38.2")]
+    for metric in "step_time", "host_memory":
+        cause = first_cause(metric, *sides)
+        assert (cause.file, "mask" in cause.source) == ("transformers/models/llama/modeling_llama.py", True)
+    assert not any(file.startswith("fmsperf") for file, *_ in sides[1].profile["frames"])
 
 
-@pytest.mark.parametrize(
-    ("plant", "function", "line", "phase"),
-    [
-        ("collator", "make_batch", "copy.deepcopy(BALLAST)", "data loading"),
-        ("step", "PlantedTrainer.training_step", "time.sleep(0.4)", "other"),
-        ("optimizer", "PlantedAdam.step", "torch.rand(2_500_000).sort()", "optimizer"),
-    ],
-)
-def test_a_planted_slowdown_comes_first(profiled, unplanted, plant, function, line, phase):
-    diff = profiles.compare(unplanted, profiled("4.37.2", plant))
-    top = diff.functions[0]
-    assert (top.name, top.lines[0].name) == (function, line)
-    assert PLANTED.read_text().splitlines()[top.lines[0].number - 1].strip() == line
-    assert top.phase == max(diff.phases, key=lambda cost: cost.added).name == phase
-    assert all(cost.baseline > 0 for cost in diff.phases if cost.name in ("forward", "backward"))
+def test_planted_lines_come_first_and_a_scripts_arguments_can_be_overridden(profiled):
+    def run(faults, **env):
+        wanted = ["steps", "host_memory", "checkpoints"]
+        return profiled("4.37.2", {"command": ["python", str(FAULTY)]}, wanted, FAULT=faults, WORKERS=1, **env)
+
+    values = {"logging_steps": 7, "lr_scheduler_type": "cosine"}
+    sides = run(""), run("slow-worker hungry-worker tensor-leak checkpoint", FMS_PERF_ARGUMENTS=json.dumps(values))
+    causes = {
+        "slow-worker": first_cause("step_time", *sides),
+        "hungry-worker": first_cause("host_memory", *sides),
+        "tensor-leak": first_cause("host_memory", *sides, leak=True),
+        "checkpoint": first_cause("full_run_time", *sides, part="checkpoints"),
+    }
+    for fault, cause in causes.items():
+        assert cause.source == FAULTY.read_text().splitlines()[cause.line - 1].strip()
+        assert cause.source.endswith(f"# {fault}")
+    assert values.items() <= sides[1].arguments.items()
+
+
+def test_in_a_real_trace_forward_and_backward_operators_belong_to_their_forward_lines(tmp_path):
+    (tmp_path / "traced.py").write_text(TRACED)
+    command = [environment().python, tmp_path / "traced.py"]
+    printed = subprocess.check_output(command, env={"PYTHONPATH": str(ENTRYPOINT)})
+    assert json.loads(printed) == [[6, False], [6, True], [7, False]]

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from benchmarks.bisect_simulation import laid, search, simulate, spec_of, trial
 from fms_perf.errors import UsageError
 from fms_perf.plan.bisect.plan import BisectPlan
-from fms_perf.plan.bisect.search import SetSearch, narrow
+from fms_perf.plan.experiments.search import SetSearch, narrow
 from fms_perf.report import bisection as section
 from fms_perf.report.blocks import Code
 
@@ -204,6 +204,26 @@ def test_releases_end_with_the_pin():
     result, _ = search(spec, lambda launch: trial(launch, 4 if int(laid(launch)["lib"]) >= 7 else 1))
     assert (result.bisection.first_bad, result.bisection.pin) == ("lib==7", ["lib==6"])
     assert result.bisection.comparisons_run == 5
+
+
+@pytest.mark.parametrize(
+    ("slow", "guilty", "named"),
+    [
+        ("trl", ["trl"], "is trl (1 to 2)."),
+        ("transformers", ["transformers"], "is transformers (1 to 2)."),
+        (None, ["trl"], "or one that changed with it: transformers."),
+    ],
+)
+def test_a_companion_that_changed_with_the_release_is_tried_alone(slow, guilty, named):
+    def world(launch):
+        versions = {"transformers": laid(launch)["trl"]} | laid(launch)
+        if not slow and len(set(versions.values())) > 1:
+            return trial(launch, outcome="not-installed")
+        return trial(launch, int(versions[slow or "trl"]), packages=versions)
+
+    result, _ = search(spec_of(*({"name": f"trl=={n}", "packages": [f"trl=={n}"]} for n in (1, 2))), world)
+    assert (result.bisection.packages, result.comparisons[-1].causes[0].confirmed) == (guilty, bool(slow))
+    assert named in result.bisection.summary
 
 
 @pytest.mark.parametrize("fields", [{"matrix": {"gpus": [1, 2]}}, {"concurrency": 2}, {"variants": TAGS.variants[:1]}])

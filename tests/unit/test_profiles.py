@@ -1,37 +1,60 @@
 import json
 import sys
+import threading
 import time
 from types import SimpleNamespace
 
 import pytest
 
-from entrypoint import fmsperf_profiler
-from fms_perf.judge.causes import profiles
-from fms_perf.report import profiles as section
-from fms_perf.report.blocks import Code, Table
-from fms_perf.result.model import Comparison, Result
+from fms_perf.judge.causes import lines, profiles
+from fms_perf.result import cause
+from fms_perf.result.changes import MetricChange
+from fms_perf.result.model import Comparison
 from fms_perf.trial import Measurement
+from tests.entry import ENTRYPOINT
+
+sys.path.append(str(ENTRYPOINT))
+import fmsperf_profiler
+import fmsperf_sites
 
 
-def recorded(*sites, qualified=True, **more):
-    """A profile of ten steps from (callers innermost first, line, source, seconds a step)."""
-    names = list(dict.fromkeys(name for callers, *_ in sites for name in callers))
-    rows = [
-        {"stack": [names.index(name) for name in callers], "line": line, "source": source, "seconds": seconds * 10}
-        | {"inside": None, "phase": "forward"}
-        for callers, line, source, seconds in sites
-    ]
-    record = {"steps": 10, "qualified": qualified, "functions": [["model.py", name] for name in names], "sites": rows}
-    return Measurement(profile=record | {"phases": {"forward": sum(row["seconds"] for row in rows)}} | more)
+def recorded(*sites, qualified=True):
+    """A profile from (callers innermost first, line, source, seconds a step). A caller may be (name, source)."""
+    frames, rows = [], []
+    for (function, *callers), line, source, seconds in sites:
+        calls = [(caller, "call()") if isinstance(caller, str) else caller for caller in callers]
+        stack = [["model.py", function, line, source], *(["model.py", name, 1, text] for name, text in calls)]
+        rows.append(
+            {"stack": list(range(len(frames), len(frames) + len(stack))), "phase": "forward", "amount": seconds}
+        )
+        frames += stack
+    steps = {"sites": rows, "phases": {"forward": sum(row["amount"] for row in rows)}}
+    return Measurement(profile={"qualified": qualified, "frames": frames, "steps": steps})
 
 
-def profiled(step, trainer=None, steps=8):
-    profiler = fmsperf_profiler.Profiler(trainer and trainer.args.device)
-    profiler.start()
-    for _ in range(steps):
-        step()
-        profiler.step()
-    return Measurement(profile=json.loads(json.dumps(profiler.stop(steps))))
+def causes(before, after):
+    was, now = (sum(side.profile["steps"]["phases"].values()) for side in (before, after))
+    metric = MetricChange(baseline=was, candidate=now, change=now / was - 1, verdict="regression")
+    comparison = Comparison(baseline="a", candidate="b", verdict="regression", pairs=3, metrics={"step_time": metric})
+    return lines.causes(comparison, "step_time", before, after)
+
+
+def layers(slowness=1.0, under=()):
+    return [([f"Layer{n}.forward", *under], n, f"x = op{n}(x)", 0.01 * n * slowness) for n in range(1, 13)]
+
+
+@pytest.fixture
+def profiled(tmp_path):
+    def run(step, device=None, steps=6):
+        profiler = fmsperf_profiler.Profiler(["steps"], steps, tmp_path)
+        profiler.begin_training(device)
+        for number in range(1, steps + 1):
+            step()
+            profiler.end_step(number)
+        profiler.stop()
+        return Measurement(profile=json.loads(json.dumps(profiler.record())))
+
+    return run
 
 
 def test_functions_and_lines_are_matched_although_line_numbers_move():
@@ -44,6 +67,7 @@ def test_functions_and_lines_are_matched_although_line_numbers_move():
     (top,) = profiles.compare(before, after).functions
     assert (top.name, top.added) == ("Mask.make", pytest.approx(0.1))
     assert [(line.number, line.name) for line in top.lines] == [(131, "m = m.repeat(n)")]
+    assert [(c.file, c.line, c.share) for c in causes(before, after)] == [("model.py", 131, pytest.approx(1))]
 
 
 def test_code_that_was_only_renamed_or_split_off_does_not_come_first():
@@ -60,9 +84,32 @@ def test_code_that_was_only_renamed_or_split_off_does_not_come_first():
     assert [top.name for top in profiles.compare(before, after).functions] == ["collate"]
 
 
+def test_a_heavy_line_that_was_only_reworded_does_not_take_its_neighbours_blame():
+    before = recorded((["f"], 1, "out = attend(q, k, v)", 0.5))
+    after = recorded((["f"], 1, "out = attend(q, k, v, scale=s)", 0.5), (["f"], 2, "flush()", 0.1))
+    assert [each.source for each in causes(before, after)] == ["flush()"]
+
+
+def test_a_machine_that_was_busier_for_one_run_does_not_put_the_heaviest_line_first():
+    after = recorded(*layers(1.6), (["log"], 1, "write()", 0.06))
+    assert [top.name for top in profiles.compare(recorded(*layers()), after).functions] == ["log"]
+
+
+def test_a_new_call_of_old_code_is_named_and_not_the_old_code():
+    usual = layers(under=[("step", "loss = model(x)")])
+    after = recorded(*usual, *layers(under=[("step", "reference = model(x)")]))
+    assert [each.source for each in causes(recorded(*usual), after)] == ["reference = model(x)"]
+
+
+def test_a_slowdown_of_everything_has_no_single_cause():
+    assert cause.sentence(causes(recorded(*layers()), recorded(*layers(1.3)))).startswith("No single cause")
+
+
 def test_a_secret_in_a_source_line_is_not_shown():
-    diff = profiles.compare(recorded((["f"], 1, "a()", 0.1)), recorded((["f"], 1, "upload(token='hunter2')", 0.5)))
-    assert diff.functions[0].lines[0].name == "upload(token=***)"
+    sides = recorded((["f"], 1, "a()", 0.1)), recorded((["f"], 1, "upload(token='hunter2')", 0.5))
+    shown = profiles.compare(*sides).model_dump_json() + causes(*sides)[0].model_dump_json()
+    assert "upload(token=" in shown
+    assert "hunter2" not in shown
 
 
 def test_an_old_python_without_class_names_still_matches():
@@ -71,17 +118,17 @@ def test_an_old_python_without_class_names_still_matches():
     assert (top.baseline, top.new) == (pytest.approx(0.5), False)
 
 
-@pytest.mark.parametrize("damage", [{"steps": 0}, {"functions": []}, {"sites": "text"}])
+@pytest.mark.parametrize("damage", [{"steps": None}, {"frames": []}, {"steps": "text"}])
 def test_a_missing_or_damaged_record_gives_no_profile(damage):
     whole = recorded((["f"], 1, "a()", 0.5))
     assert profiles.compare(whole, Measurement()) is None
     assert profiles.compare(whole, Measurement(profile=whole.profile | damage)) is None
 
 
-def test_plain_python_is_sampled_although_it_keeps_the_interpreter_lock():
+def test_plain_python_is_sampled_although_it_keeps_the_interpreter_lock(profiled):
     def spin():
         assert sys.getswitchinterval() < interval
-        end = time.perf_counter() + 0.25
+        end = time.perf_counter() + 0.15
         while time.perf_counter() < end:
             pass
 
@@ -91,93 +138,53 @@ def test_plain_python_is_sampled_although_it_keeps_the_interpreter_lock():
     assert sys.getswitchinterval() == interval
 
 
-def test_time_in_the_standard_library_belongs_to_the_line_that_called_it():
-    import threading
-
+def test_time_in_the_standard_library_belongs_to_the_line_that_called_it(profiled):
     def collate():
-        threading.Event().wait(0.2)
+        threading.Event().wait(0.15)
 
     top = profiles.compare(profiled(lambda: time.sleep(0.003)), profiled(collate, steps=3)).functions[0]
-    assert (top.phase, top.lines[0].name) == ("data loading", "threading.Event().wait(0.2)")
+    assert (top.phase, top.lines[0].name) == ("data loading", "threading.Event().wait(0.15)")
     assert top.lines[0].inside == "threading.py:Condition.wait"
 
 
-def test_the_record_is_bounded():
-    sampler = fmsperf_profiler.Sampler(lambda: True)
-    sampler.stop()
-    for number in range(3000):
-        sampler._codes[number] = compile("", f"{'long' * 60}{number}.py", "exec")
-        sampler._stacks[tuple((n, 1) for n in range(number, max(-1, number - 3), -1))] = 1.0
-    assert 30_000 < len(json.dumps(sampler.record())) < 100_000
+def test_our_own_frames_never_appear():
+    script, ours = ("/job/train.py", "main", 3), ("/entry/fmsperf_probe_loop.py", "wrapper", 9)
+    sites = fmsperf_sites.sites_of({(("<string>", "step", 1), ours, script): 2.0, (ours, script): 5.0})
+    assert [(site.frames, seconds) for site, seconds in sites.items()] == [((script,), 2.0)]
 
 
-def event(name, start, end, device="CPU", kernels=(), parent=None):
-    return SimpleNamespace(
-        name=name,
-        device_type=SimpleNamespace(name=device),
-        time_range=SimpleNamespace(start=start, end=end),
-        kernels=[SimpleNamespace(name=kernel, duration=duration) for kernel, duration in kernels],
-        cpu_parent=parent,
-    )
+def test_the_record_is_bounded_and_light_lines_count_for_their_caller():
+    caller = ("/job/train.py", "<module>", 1)
+    tally = {((f"/job/module{n}.py", "<module>", 1), caller): 0.001 for n in range(3000)}
+    listing = fmsperf_sites.Listing()
+    rows = listing.rows(fmsperf_sites.sites_of(tally))
+    assert ([row["amount"] for row in rows], [frame[0] for frame in listing.frames()]) == ([3], ["train.py"])
 
 
-def test_a_cuda_call_costs_only_the_time_in_which_no_kernel_ran():
-    backward = event("autograd::engine::evaluate_function: MmBackward0", 0, 20)
-    events = [
-        event("aten::mm", 0, 10, kernels=[("gemm", 400)], parent=backward),
-        event("gemm", 100, 500, "CUDA"),
-        event("Optimizer.step#AdamW.step", 0, 1000, kernels=[("Optimizer.step#AdamW.step", 1000)]),
-        event("Optimizer.step#AdamW.step", 0, 1000, "CUDA"),
-        event("cudaStreamSynchronize", 150, 300),
-        event("cudaFree", 300, 900),
-    ]
-    found = fmsperf_profiler.operator_times(events, 2)
-    assert {row["name"]: round(row["seconds"] * 1e6) for row in found["operators"]} == {
-        "aten::mm": 200,
-        "cudaFree": 200,
-        "cudaStreamSynchronize": 0,
-    }
-    assert list(found["gpu_phases"]) == ["backward"]
+def test_waiting_for_the_gpu_is_blamed_on_the_line_that_launched_the_kernel(profiled, monkeypatch):
+    def on_pretend_gpu(kernel_seconds):
+        gpu = SimpleNamespace(idle=True)
+        cuda = SimpleNamespace(
+            current_stream=lambda: SimpleNamespace(query=lambda: gpu.idle),
+            memory=SimpleNamespace(memory_stats_as_nested_dict=dict),
+        )
+        span = {"ph": "X", "tid": 1, "ts": 0, "dur": 1, "args": {"correlation": 7}}
+        events = [
+            span | {"cat": "user_annotation", "name": "fms-perf line 0"},
+            span | {"cat": "cuda_runtime", "name": "cudaLaunchKernel", "ts": 2},
+            span | {"cat": "kernel", "name": "softmax", "ts": 4, "dur": kernel_seconds * 2e6},
+        ]
+        tracer = SimpleNamespace(stop=lambda: (events, [(("/job/model.py", "entropy", 12),)]))
+        monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(cuda=cuda))
+        monkeypatch.setattr(fmsperf_profiler.kernels, "Tracer", lambda on_gpu: tracer)
 
+        def read_loss():
+            gpu.idle = False
+            time.sleep(kernel_seconds)
+            gpu.idle = True
 
-def on_pretend_gpu(monkeypatch, kernel_seconds, flush_seconds):
-    """A device that works in the background, behind the few calls that the profiler makes."""
-    gpu = SimpleNamespace(free_at=0.0, frees=0)
-    events = [event("aten::mm", 0, 1, kernels=[("gemm", kernel_seconds * 2e6)])]
-    tracer = SimpleNamespace(start=lambda: None, stop=lambda: None, events=lambda: events)
-    cuda = SimpleNamespace(
-        synchronize=lambda: None,
-        current_stream=lambda: SimpleNamespace(query=lambda: time.monotonic() >= gpu.free_at),
-        memory_stats=lambda: {"num_device_free": gpu.frees, "num_ooms": 0},
-    )
-    profiler = SimpleNamespace(ProfilerActivity=SimpleNamespace(CPU=0, CUDA=1), profile=lambda activities: tracer)
-    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(cuda=cuda, profiler=profiler))
+        return profiled(read_loss, SimpleNamespace(type="cuda"), steps=5)
 
-    def read_loss():
-        time.sleep(kernel_seconds)
-
-    def flush():
-        time.sleep(flush_seconds)
-        gpu.frees += 7
-
-    def step():
-        gpu.free_at = float("inf")
-        read_loss()
-        gpu.free_at = 0.0
-        if flush_seconds:
-            flush()
-
-    return profiled(step, SimpleNamespace(args=SimpleNamespace(device=SimpleNamespace(type="cuda"))), steps=5)
-
-
-def test_waiting_for_the_gpu_is_blamed_on_its_operator_and_not_on_the_line(monkeypatch):
-    diff = profiles.compare(on_pretend_gpu(monkeypatch, 0.01, 0), on_pretend_gpu(monkeypatch, 0.3, 0.15))
-    assert diff.functions[0].name.endswith("flush")
-    assert (diff.operators[0].name, diff.operators[0].added) == ("aten::mm", pytest.approx(0.29))
-    assert max(diff.phases, key=lambda phase: phase.added).name == "forward"
-    assert [(count.name, count.added) for count in diff.allocator] == [("num_device_free", 7)]
-
-    comparison = Comparison(baseline="a", candidate="b", verdict="regression", pairs=3, profile=diff)
-    blocks = section.blocks(Result(verdict="regression", comparisons=[comparison]))
-    assert "time.sleep(flush_seconds)" in next(block.text for block in blocks if isinstance(block, Code))
-    assert len([block for block in blocks if isinstance(block, Table)]) == 4
+    diff = profiles.compare(on_pretend_gpu(0.005), on_pretend_gpu(0.2))
+    assert (diff.functions[0].name, diff.functions[0].lines[0].number) == ("entropy", 12)
+    assert (diff.operators[0].name, diff.operators[0].added) == ("softmax", pytest.approx(0.195))

@@ -1,15 +1,12 @@
 """`bisect`: lists the candidates between two ends into a Benchmark, which then runs like any other."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
 from fms_perf.cli import options
 from fms_perf.cli.measure import DryRun, measure
 from fms_perf.errors import UsageError
-
-if TYPE_CHECKING:
-    from fms_perf.spec.benchmark import Benchmark
 
 Over = Literal["auto", "tags", "releases", "packages"]
 
@@ -21,29 +18,33 @@ def bisect(
     *,
     over: Over = "auto",
     candidates: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
-    until: Literal["package", "variant"] = "package",
+    git: str | None = None,
+    until: Literal["variant", "package", "release", "commit"] = "commit",
     flags: options.BenchmarkFlags = options.NO_FLAGS,
     cluster: options.ClusterFlags = options.CURRENT_CLUSTER,
     results: options.Results = options.DEFAULT_RESULTS,
     output: options.Output = "table",
     dry_run: DryRun = "none",
 ) -> int:
-    """Find the first bad image or release, and the guilty package.
+    """Find the first bad image, the guilty package, its release and its commit.
 
     Parameters
     ----------
     good
-        The tag, image, package==version or environment that is fine.
+        The tag, image, package==version, 'package @ git+URL@REVISION' or environment that is fine.
     bad
         The one that is slower, needs more memory or fails.
     over
-        What to search. By default the tags between two images of one repository, or the releases between two
-        versions of one package, and otherwise the packages that differ.
+        What to search. By default the tags between two images of one repository, the releases or commits
+        between two versions of one package, and otherwise the packages that differ.
     candidates
         Search these instead, in order from good to bad.
+    git
+        The guilty package's git repository, to go on from its first bad release to a commit.
     until
-        Stop at the first bad variant, or go on to the packages that make it bad.
+        Stop at the first bad variant, the guilty package or its release.
     """
+    from fms_perf.engine.candidates import with_candidates
     from fms_perf.report.text import plain
 
     if candidates and over in ("releases", "packages"):
@@ -54,15 +55,9 @@ def bisect(
     if bad in (candidates or ()) and bad not in listed and bad != good:
         raise UsageError(f"--candidates has {bad} before {good}. List them from good to bad.")
     listed = listed[: listed.index(bad)] if bad in listed else listed
-    benchmark = flags.comparing([good, *listed, bad], bisect={"until": until})
+    benchmark = flags.comparing([good, *listed, bad], cluster, bisect={"until": until, "git": git})
     benchmark = benchmark if candidates else with_candidates(benchmark, over)
     if dry_run != "none":
         print(*(plain(variant.name) for variant in benchmark.spec.variants), sep="\n")
         return 0
     return measure(benchmark, cluster, results, output)
-
-
-def with_candidates(benchmark: "Benchmark", over: Over = "auto") -> "Benchmark":
-    from fms_perf.engine import candidates
-
-    return candidates.with_candidates(benchmark, over)

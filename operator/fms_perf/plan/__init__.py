@@ -19,7 +19,7 @@ def for_spec(spec: "Spec", config_of: "ConfigOf | None" = None, sources: "Source
     if spec.bisect:
         from fms_perf.plan.bisect.plan import BisectPlan
 
-        return BisectPlan(spec)
+        return BisectPlan(spec, sources)
     from fms_perf.plan.compare import ComparePlan
 
     return ComparePlan(spec, config_of)

@@ -1,22 +1,26 @@
 """The plan of an ordinary Benchmark: in each cell, every candidate against the baseline."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from fms_perf.errors import UsageError
 from fms_perf.judge import cells as accounts
-from fms_perf.judge.causes import profiles
+from fms_perf.judge.causes import symptoms
 from fms_perf.judge.paired import pairing, scaling
 from fms_perf.judge.rules import findings
 from fms_perf.plan import length
+from fms_perf.plan.causes.investigation import Investigation
 from fms_perf.plan.concurrency import ConcurrentRuns
+from fms_perf.plan.experiments.ends import Ends
+from fms_perf.plan.experiments.history import Finished, History
 from fms_perf.plan.launch import Launch, Round
 from fms_perf.plan.pairs import PairedRuns
 from fms_perf.result.model import Comparison, Result, worst
+from fms_perf.result.order import worst_first
 from fms_perf.spec.benchmark import Spec
 from fms_perf.spec.matrix import Cell, expand
 from fms_perf.spec.rules import ConfigOf
-from fms_perf.trial import NOT_STARTED, Slot, Stage, Trial
+from fms_perf.trial import NOT_STARTED, Slot, Trial
 
 
 class ComparePlan:
@@ -28,21 +32,24 @@ class ComparePlan:
             raise UsageError(f"Nothing can run: {self.cells[0].reason}")
         self.tests = max(1, sum(len(cell.spec.variants) - 1 for cell in self.running))
         self._finished: dict[int, int] = {}  # a cache: the trials with which a cell was seen to be finished
+        self._paired = {cell.index: self._paired_runs(cell) for cell in self.running if not cell.spec.is_concurrent}
+        self._experiments: Finished = {}
 
     def next_round(self, trials: Sequence[Trial]) -> Round:
         by_cell = _by_cell(trials)
         for cell in self.running:
-            own = by_cell[cell.index]
+            own = [trial for trial in by_cell[cell.index] if cell.spec.is_concurrent or trial.slot.is_ordinary]
             if self._finished.get(cell.index) != len(own):
                 if launches := self._next_in(cell, own):
                     return launches
                 self._finished[cell.index] = len(own)
-        return self._next_profile(by_cell)
+        return next((launches for each in self._investigations(by_cell) if (launches := each.next_round)), ())
 
     def result(self, trials: Sequence[Trial]) -> Result:
         by_cell = _by_cell(trials)
         parts = [self._result_of(cell, by_cell[cell.index]) for cell in self.running]
-        comparisons = [comparison for part in parts for comparison in part.comparisons]
+        explained = {_identity(c): c for c in map(Investigation.comparison, self._investigations(by_cell))}
+        comparisons = [explained.get(_identity(c), c) for part in parts for c in part.comparisons]
         verdicts = [
             part.verdict for part in parts if part.verdict and not (part.error and part.verdict != "regression")
         ]
@@ -76,7 +83,7 @@ class ComparePlan:
         if cell.spec.is_concurrent:
             return ConcurrentRuns(cell, self.tests).next_round(trials)
         if len(cell.spec.variants) > 1:
-            return self._paired_runs(cell).next_round(trials)
+            return self._paired[cell.index].next_round(trials)
         # With nothing to compare, one good run is the result.
         last = trials[-1] if trials else None
         good = last and last.outcome == "ok" and (cell.spec.decision.steps or not pairing.is_cut_short_of_steady(last))
@@ -96,38 +103,24 @@ class ComparePlan:
                 failure = findings.failure("failure", trials[-1])
                 return Result(error=f"{failure.message} {failure.next_step}")
             name = cell.spec.variants[0].name
-            idle = [found for trial in good[-1:] if (found := findings.nothing_trained(name, trial))]
+            idle = [finding for trial in good[-1:] if (finding := findings.nothing_trained(name, trial))]
             return Result(findings=[*idle, *findings.about(name, good)], verdict=None if good else "inconclusive")
-        comparisons = [_with_profile(found, trials) for found in self._paired_runs(cell).comparisons(trials)]
-        return Result.of(comparisons)
+        return Result.of(self._paired[cell.index].comparisons(trials))
 
-    def _next_profile(self, by_cell: dict[int, list[Trial]]) -> Round:
-        """One unscored pair for each slower candidate, in the cell where it lost most."""
-        slowest: dict[str, tuple[float, Cell]] = {}
-        for cell in self.running:
-            if cell.spec.decision.profile == "never" or cell.spec.is_concurrent:
-                continue
-            for found in self._paired_runs(cell).comparisons(by_cell[cell.index]):
-                speed = found.metrics.get("step_time")
-                if speed and speed.verdict == "regression" and speed.change > slowest.get(found.candidate, (0,))[0]:
-                    slowest[found.candidate] = speed.change, cell
-        for name, (_, cell) in slowest.items():
-            scored = [trial for trial in self._paired_runs(cell).own(by_cell[cell.index]) if trial.outcome == "ok"]
-            done = {trial.slot.variant: trial for trial in by_cell[cell.index] if trial.slot.is_profile}
-            due = [v for i, v in enumerate(cell.spec.variants) if (not i or v.name == name) and v.name not in done]
-            if due and all(trial.probed for trial in scored) and all(t.outcome == "ok" for t in done.values()):
-                slot = Slot(variant=due[0].name, cell=cell.index, stage=Stage.PROFILE)
-                nodes = next((tuple(trial.placement.nodes) for trial in done.values()), ())
-                return (Launch(slot, cell.spec, due[0], length.to_profile(scored), nodes=nodes, profile=True),)
-        return ()
+    def _investigations(self, by_cell: dict[int, list[Trial]]) -> Iterator[Investigation]:
+        """One for each candidate that regressed, in the cell where it is worst."""
+        comparisons = [each for cell, paired in self._paired.items() for each in paired.comparisons(by_cell[cell])]
+        investigated: set[str] = set()
+        for comparison in worst_first(comparisons):
+            if comparison.candidate not in investigated and (regressed := symptoms.of(comparison)):
+                investigated.add(comparison.candidate)
+                paired = self._paired[comparison.cell_index]
+                ends = Ends(History(by_cell[paired.cell], self._experiments), paired, comparison, regressed[0])
+                yield Investigation(ends, paired.candidates.index(ends.bad))
 
 
-def _with_profile(comparison: Comparison, trials: Sequence[Trial]) -> Comparison:
-    profiled = {trial.slot.variant: trial for trial in trials if trial.slot.is_profile}
-    if comparison.baseline not in profiled or comparison.candidate not in profiled:
-        return comparison
-    profile = profiles.compare(profiled[comparison.baseline], profiled[comparison.candidate])
-    return comparison.model_copy(update={"profile": profile})
+def _identity(comparison: Comparison) -> tuple[int, str]:
+    return comparison.cell_index, comparison.candidate
 
 
 def _by_cell(trials: Sequence[Trial]) -> dict[int, list[Trial]]:

@@ -21,10 +21,10 @@ def blocks(result: Result) -> list[Block]:
         )
         for step in bisection.steps
     ]
-    found: list[Block] = [Heading("Bisection")]
+    section: list[Block] = [Heading("Bisection")]
     if rows:
-        found.append(Table(("Step", "Candidate", "Against", "Runs", "Change", "Answer"), rows))
-    found.append(Paragraph(bisection.summary, result.verdict))
+        section.append(Table(("Step", "Candidate", "Against", "Runs", "Change", "Answer"), rows))
+    section.append(Paragraph(bisection.summary, result.verdict))
     if bisection.pin:
-        found += [Paragraph("The pin to apply:"), Code("\n".join(bisection.pin))]
-    return found
+        section += [Paragraph("The pin to apply:"), Code("\n".join(bisection.pin))]
+    return section

@@ -12,23 +12,19 @@ _FUNCTIONS_WITH_SOURCE = 3
 
 
 def blocks(result: Result) -> list[Block]:
-    found: list[Block] = []
+    section: list[Block] = []
     for comparison in result.comparisons:
         if comparison.profile:
             cell = f" ({units.cell(comparison.cell)})" if comparison.cell else ""
-            found.append(Heading(f"Where the time went in {comparison.candidate}{cell}"))
-            found += _profile(comparison.profile)
-    return found
+            section.append(Heading(f"Where the time went in {comparison.candidate}{cell}"))
+            section += _profile(comparison.profile)
+    return section
 
 
 def _profile(profile: ProfileDiff) -> Iterator[Block]:
     if profile.step.added <= 0:
         yield Paragraph("The candidate was not slower in the one profiled pair, so this may not show the cause.")
-    elif profile.functions or profile.operators:
-        leaders: list[tuple[Cost, str]] = [(top, f"{top.name} in {top.file}") for top in profile.functions[:1]]
-        leaders += [(top, f"the operator {top.name}") for top in profile.operators[:1]]
-        named = [f"{name} ({_added(top)})" for top, name in sorted(leaders, key=lambda leader: -leader[0].added)]
-        yield Paragraph(f"Of {_added(profile.step)} a step, the most is in {' and '.join(named)}.")
+    yield from map(Paragraph, profile.changes)
     yield Table(("A step", *_TIMES), [(cost.name, *_times(cost)) for cost in (*profile.phases, profile.step)])
     if profile.functions:
         yield Table(
@@ -40,7 +36,7 @@ def _profile(profile: ProfileDiff) -> Iterator[Block]:
     if busy := profile.gpu_busy:
         yield Paragraph(
             f"The GPU was busy for {units.duration(busy.baseline)} a step, and now for "
-            f"{units.duration(busy.candidate)}. That time counts against operators, not against a line that waits."
+            f"{units.duration(busy.candidate)}. That time counts against the lines that launched its kernels."
         )
     if profile.operators:
         rows = [(op.name, "GPU" if op.where == "gpu" else "host", *_times(op)) for op in profile.operators]

@@ -6,6 +6,8 @@ from fms_perf.trial import Record
 
 Answer = Literal["good", "bad", "broken", "unclear"]
 """`broken` cannot be installed or run. Only the first two narrow a search."""
+Level = Literal["variant", "release", "commit"]
+"""What is searched: the variants that were given, then the guilty package's releases, then its commits."""
 
 
 class Step(Record):
@@ -20,10 +22,19 @@ class Step(Record):
     note: str = ""
 
 
+class Boundary(Record):
+    level: Level
+    last_good: str | None = None
+    first_bad: str | None = None
+    remaining: list[str] = []
+
+
 class Bisection(Record):
     last_good: str | None = None
     first_bad: str | None = None
-    """Both are None until a comparison of the two has confirmed them."""
+    """Both are None until a comparison of the two has confirmed them. They are commits if the search came so far."""
+    boundaries: list[Boundary] = []
+    """The same for each level that was searched."""
     packages: list[str] = []
     comparisons_run: int = 0
     summary: str = ""

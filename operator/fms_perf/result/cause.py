@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from fms_perf import units
-from fms_perf.trial import Environment, Record
+from fms_perf.trial import Record
 
 # With less of the change than this, a cause is one among several.
-_MAIN_SHARE = 0.4
+MAIN_SHARE = 0.4
 
 
 class Cause(Record):
@@ -37,15 +37,21 @@ class Setup(Record):
 
     versions: dict[str, tuple[str | None, str | None]] = {}
     """Of the packages whose code runs in a training step."""
-    environment: Environment = Environment()
-    """The candidate's."""
+    arguments: dict[str, Any] = {}
+    """The Trainer arguments that shape a step and that both sides have alike."""
+    sft: bool = False
+    """Whether trl's SFTTrainer trained."""
+    model: str | None = None
+    """Its name on the hub, if it is from there."""
+    tokens: int | None = None
+    """In a row, with padding."""
 
 
 def is_main(cause: Cause, causes: Sequence[Cause]) -> bool:
     """Whether it explains much of its metric's change. The lines of one function count together."""
     place = cause.metric, cause.kind, cause.file, cause.function
     together = sum(c.share for c in causes if (c.metric, c.kind, c.file, c.function) == place)
-    return cause.confirmed or together >= _MAIN_SHARE
+    return cause.confirmed or together >= MAIN_SHARE
 
 
 def sentence(causes: Sequence[Cause]) -> str:
@@ -56,3 +62,12 @@ def sentence(causes: Sequence[Cause]) -> str:
     if is_main(first, causes):
         return f"Cause: {first.summary}"
     return f"No single cause of the change in {units.label(first.metric)}. The largest part: {first.summary}"
+
+
+def ranked(causes: Sequence[Cause], metrics: Sequence[str]) -> list[Cause]:
+    """Main causes first, in the order of these metrics. A setting is the cheapest to act on, and a line says more
+    than a package."""
+    kinds = ("setting", "line", "package")
+    return sorted(
+        causes, key=lambda c: (not is_main(c, causes), metrics.index(c.metric), kinds.index(c.kind), -c.share)
+    )

@@ -43,8 +43,10 @@ class ProfileDiff(Record):
     step: Cost
     phases: list[Cost]
     functions: list[Hotspot]
-    """Most added time first. On a GPU, only time in which the GPU had nothing to do."""
+    """Most added time first. On a GPU: the kernels that a function launched, and the time in which none ran."""
     gpu_busy: Cost | None = None
     operators: list[Operator] = []
     allocator: list[Cost] = []
     """Counts a step."""
+    changes: list[str] = []
+    """A sentence for each change of attention kernel, precision or compilation."""

@@ -2,12 +2,17 @@
 
 from typing import Literal, NamedTuple
 
-from fms_perf.spec.fields import Model
+from fms_perf.spec.fields import Model, Text
+
+Until = Literal["variant", "package", "release", "commit"]
 
 
 class Bisect(Model):
-    until: Literal["package", "variant"] = "package"
-    """`variant`: stop at the first bad one. `package`: go on to the packages that make it bad."""
+    until: Until = "commit"
+    """Where to stop: at the first bad `variant`, the guilty `package`, its `release`, or its `commit`, which needs
+    `git`. The operator stops at the package."""
+    git: Text | None = None
+    """The address of the guilty package's git repository."""
 
 
 class Commit(NamedTuple):

@@ -1,4 +1,4 @@
-"""What a bisection found, and how one of its steps is settled.
+"""How one step of a search is settled.
 
 An ordinary comparison asks whether there is any change. A step asks only which of the two ends a candidate is like,
 and the ends have shown how far apart those are and how noisy a run is. That takes far fewer runs.

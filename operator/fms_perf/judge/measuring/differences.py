@@ -68,7 +68,7 @@ def arguments(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, 
     """
     if not before or not after:
         return {}
-    old, new = _flat(before), _flat(after)
+    old, new = flat(before), flat(after)
     pairs = {key: (old.get(key), new.get(key)) for key in sorted(old.keys() | new.keys())}
     return {
         key: (was, now)
@@ -77,11 +77,11 @@ def arguments(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, 
     }
 
 
-def _flat(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
+def flat(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    by_name: dict[str, Any] = {}
     for key, value in values.items():
         if isinstance(value, dict):
-            flat |= _flat(value, f"{prefix}{key}.")
+            by_name |= flat(value, f"{prefix}{key}.")
         elif key not in _PER_TRIAL and not key.startswith("_"):
-            flat[prefix + key] = value
-    return flat
+            by_name[prefix + key] = value
+    return by_name

@@ -85,6 +85,17 @@ def at_commit(base: Variant, package: str, source: GitSource, commit: Commit) ->
     return base.model_copy(update={"name": name, "packages": tuple(packages.values())})
 
 
+def described(variant: Variant) -> str:
+    """Its name, with the link if it is one that `at_commit` made."""
+    package, _, rest = variant.name.partition("@")
+    source = git_source(variant, package)
+    return f"{variant.name} ({source.link})" if source and rest.startswith(source.revision[:10]) else variant.name
+
+
+def version_of(source: Version | GitSource) -> str:
+    return source.revision[:10] if isinstance(source, GitSource) else str(source)
+
+
 def _with_extras(base: Variant, package: str) -> str:
     extras = Requirement(requirements(base).get(package, package)).extras
     return f"{package}[{','.join(sorted(extras))}]" if extras else package

@@ -1,53 +1,57 @@
-"""From a good and a bad end to the first bad variant, and on to the packages that make it bad.
-
-The search is written as if it could wait for each measurement. It is replayed from the start over the trials so far,
-and stops at the first that is missing.
-"""
+"""From a good and a bad end to the first bad variant, the packages that make it bad, their release and its commit."""
 
 from collections.abc import Callable, Sequence
 from typing import Literal
 
-from fms_perf.errors import UsageError
-from fms_perf.judge.causes import profiles
+from packaging.version import Version
+
+from fms_perf.errors import RunError, UsageError
+from fms_perf.judge.causes import symptoms
 from fms_perf.judge.measuring import differences
 from fms_perf.judge.rules.sequential import MIN_PAIRS
-from fms_perf.plan import length
-from fms_perf.plan.bisect import overlays, steps
-from fms_perf.plan.bisect.search import Names, SetSearch, narrow
-from fms_perf.plan.bisect.steps import SPEED, Ends, History, RunsUntilAnswered, TrialsNeeded
-from fms_perf.plan.bisect.summary import SearchState
-from fms_perf.plan.launch import Launch, Round
+from fms_perf.plan.bisect import overlays
+from fms_perf.plan.bisect.overlays import GitSource, Sources
+from fms_perf.plan.bisect.summary import Range, SearchState
+from fms_perf.plan.causes.investigation import Investigation
+from fms_perf.plan.experiments.ends import Ends
+from fms_perf.plan.experiments.history import Finished, History, TrialsNeeded
+from fms_perf.plan.experiments.search import Names, SetSearch, narrow
+from fms_perf.plan.launch import Round
+from fms_perf.plan.pairs import PairedRuns
 from fms_perf.result.bisection import Answer, Step
+from fms_perf.result.changes import SPEED_METRICS
 from fms_perf.result.model import Comparison, Result
 from fms_perf.spec.benchmark import Spec
+from fms_perf.spec.bisect import Bisect
 from fms_perf.spec.variant import Variant
-from fms_perf.trial import Slot, Trial
+from fms_perf.trial import Trial
 
 # A culprit that is not confirmed sends the search back over the answers that led to it, this many times in all.
 _ATTEMPTS = 3
-# An inconclusive step has cost the most runs allowed, and a broken one little.
+# The search gives up after this many steps with such an answer. An inconclusive one costs far more than a broken one.
 _MOST: dict[Answer, int] = {"unclear": 3, "broken": 40}
 # Memory is settled sooner than speed. Ends that look slower too get this many pairs to show it.
 _PAIRS_FOR_SPEED = 10
 
-Suspects = tuple[Variant, Variant]
+GoodAndBad = tuple[Variant, Variant]
 
 
 class BisectPlan:
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, sources: Sources | None = None) -> None:
         if len(spec.variants) < 2:
             raise UsageError("A bisection needs two variants or more: the good one first and the bad one last.")
         if spec.matrix or spec.models or spec.concurrency > 1:
             raise UsageError("A bisection runs one workload alone. Keep one cell of the matrix, without concurrency.")
-        self._spec = spec
-        self._finished: steps.Finished = {}
+        self._spec, self._sources = spec, sources
+        self._finished: Finished = {}
 
     def next_round(self, trials: Sequence[Trial]) -> Round:
-        return _Search(self._spec, History(trials, self._finished)).replay()
+        return _Search(self._spec, History(trials, self._finished), self._sources).replay()
 
     def result(self, trials: Sequence[Trial]) -> Result:
-        search = _Search(self._spec, History(trials, self._finished))
-        return search.progress.result(trials, finished=not search.replay())
+        search = _Search(self._spec, History(trials, self._finished), self._sources)
+        search.replay()
+        return search.state.result(trials)
 
 
 class _GiveUp(Exception):
@@ -55,68 +59,109 @@ class _GiveUp(Exception):
 
 
 class _Search:
-    def __init__(self, spec: Spec, history: History) -> None:
-        self._spec, self._history = spec, history
-        self.progress = SearchState(spec)
+    def __init__(self, spec: Spec, history: History, sources: Sources | None) -> None:
+        self._spec, self._history, self._sources = spec, history, sources
+        self._bisect = spec.bisect or Bisect()
+        self.state = SearchState(spec)
         self._answers: dict[str, Answer] = {}
         self._runs: dict[str, list[Trial]] = {}
         self._careful = False
 
     def replay(self) -> Round:
+        state = self.state
         try:
-            if found := self._ends():
-                try:
-                    found = self._first_bad(found)
-                    if self.progress.culprit and self._spec.bisect and self._spec.bisect.until == "package":
-                        found = self._guilty_packages(found)
-                except _GiveUp:
-                    self.progress.gave_up = True
-                self._profile(found)
-        except TrialsNeeded as due:
-            return due.launches
-        return ()
+            if ends := self._ends():
+                self._narrow_down(ends)
+        except TrialsNeeded as needed:
+            return needed.launches
+        except _GiveUp:
+            state.gave_up = True
+        state.finished = True
+        if not state.confirmed:
+            return ()
+        state.investigation = Investigation(state.confirmed[-1], known=state.package_cause())
+        return state.investigation.next_round
+
+    def _narrow_down(self, ends: Ends) -> None:
+        state, until = self.state, self._bisect.until
+        culprit = self._first_bad(ends, Range("variant", self._spec.variants))
+        if not culprit or until == "variant":
+            return
+        self._guilty_packages(culprit)
+        if until == "package" or len(state.guilty) != 1 or not self._sources or state.from_git:
+            return
+        ((package, versions),) = state.guilty.items()
+        if all(overlays.can_pin(package, version) for version in versions):
+            try:
+                self._within_package(self._sources, package, *(Version(str(version)) for version in versions))
+            except (RunError, UsageError) as error:
+                state.not_listed = str(error)
+
+    def _within_package(self, sources: Sources, package: str, good: Version, bad: Version) -> None:
+        ends = self.state.confirmed[-1]
+        versions = [good, *sources.releases(package, good, bad), bad]
+        base = ends.bad if self.state.cured_by_pin else ends.good
+        between = [overlays.laid_over(base, {package: str(version)}) for version in versions[1:-1]]
+        releases = Range("release", [ends.good, *between, ends.bad], [f"{package}=={version}" for version in versions])
+        self.state.releases_listed = True
+        if between and not self._first_bad(ends, releases):
+            return
+        if self._bisect.git and self._bisect.until == "commit":
+            ends, source = self.state.confirmed[-1], GitSource.parse(self._bisect.git)
+            commits = sources.commits(source.url, versions[releases.good], versions[releases.bad])
+            built = [overlays.at_commit(base, package, source, commit) for commit in commits]
+            names = [releases.names[releases.good], *map(overlays.described, built), releases.names[releases.bad]]
+            self._first_bad(ends, Range("commit", [ends.good, *built, ends.bad], names))
 
     def _ends(self) -> Ends | None:
-        def settled(found: Comparison) -> bool:
-            speed = [metric for name, metric in found.metrics.items() if name in SPEED]
-            open_ = any(m.verdict == "inconclusive" and m.change > self._spec.decision.threshold for m in speed)
-            return found.final and not (open_ and found.pairs < _PAIRS_FOR_SPEED)
+        def settled(comparison: Comparison) -> bool:
+            speed = [metric for name, metric in comparison.metrics.items() if name in SPEED_METRICS]
+            looks_slower = any(m.verdict == "inconclusive" and m.change > self._spec.decision.threshold for m in speed)
+            return comparison.final and not (looks_slower and comparison.pairs < _PAIRS_FOR_SPEED)
 
         good, *_, bad = self._spec.variants
-        self.progress.ends = pairs_plan = RunsUntilAnswered(self._spec, good, [bad], stage="ends", settled=settled)
-        comparison = self._history.settle(pairs_plan)
-        self.progress.symptom = symptom = steps.symptom_of(comparison) if comparison.verdict == "regression" else None
-        self._log("ends", pairs_plan, comparison)
-        return Ends(self._history, pairs_plan, comparison, symptom) if symptom else None
+        self.state.ends = paired = PairedRuns(self._spec, good, [bad], stage="ends", settled=settled)
+        comparison = self._history.settle(paired)
+        self.state.symptom = symptom = next(iter(symptoms.of(comparison)), None)
+        self._record("ends", paired.stage, comparison)
+        if not symptom:
+            return None
+        self.state.confirmed.append(Ends(self._history, paired, comparison, symptom))
+        return self.state.confirmed[-1]
 
-    def _first_bad(self, ends: Ends) -> Ends:
-        variants = self._spec.variants
+    def _first_bad(self, ends: Ends, searched: Range) -> Ends | None:
+        self.state.ranges.append(searched)
+        self._answers, self._careful = {}, False
 
         def ask(position: int) -> Answer:
-            answer = self._ask(ends, variants[position])
-            if answer in ("good", "bad"):
-                self.progress.bounds[answer] = position
+            answer = self._ask(ends, searched.variants[position])
+            searched.good = position if answer == "good" else searched.good
+            searched.bad = position if answer == "bad" else searched.bad
             return answer
 
-        def search() -> Suspects:
-            self.progress.bounds = {"good": 0, "bad": len(variants) - 1}
-            good, bad = narrow(len(variants) - 1, ask)
-            return variants[good], variants[bad]
+        def search() -> GoodAndBad:
+            searched.good, searched.bad = 0, len(searched.variants) - 1
+            good, bad = narrow(searched.bad, ask)
+            return searched.variants[good], searched.variants[bad]
 
-        self.progress.culprit = self._confirmed(ends, search, doubted=lambda pair: [v.name for v in pair])
-        return self.progress.culprit or ends
+        searched.culprit = self._confirmed(ends, search, doubted=lambda pair: [variant.name for variant in pair])
+        return searched.culprit
 
-    def _guilty_packages(self, ends: Ends) -> Ends:
-        changed = ends.comparison.packages
-        if pinned := overlays.changed_pin(ends.good, ends.bad):
-            self.progress.guilty = {pinned[0]: (str(pinned[1]), str(pinned[2]))}
-            return ends
-        self._careful = False
-        self.progress.searching_packages = True
+    def _guilty_packages(self, ends: Ends) -> None:
+        state, changed = self.state, ends.comparison.packages
         known: dict[str, Answer] = {ends.good.name: "good", ends.bad.name: "bad"}
+        self._answers, self._careful = dict(known), False
+        if named := overlays.changed_pin(ends.good, ends.bad) or overlays.changed_revision(ends.good, ends.bad):
+            package, was, now = named
+            changed = {name: versions for name, versions in changed.items() if name != package}
+            if not self._companions_are_bad(ends, changed):
+                state.from_git = isinstance(was, GitSource)
+                state.guilty = {package: (overlays.version_of(was), overlays.version_of(now))}
+                return
+        state.searching_packages = True
         guilty: list[str] = []
 
-        def search() -> Suspects | None:
+        def search() -> GoodAndBad | None:
             # What the bad side lacks cannot be taken from the good one, and not every version can be installed.
             # So if laying the bad versions over the good side shows nothing, the other way round is tried.
             for side, base in ((1, ends.good), (0, ends.bad)):
@@ -127,19 +172,28 @@ class _Search:
                     return (base, laid) if side else (laid, base)
             return None
 
-        def doubted(pair: Suspects) -> list[str]:
+        def doubted(pair: GoodAndBad) -> list[str]:
             wrong = "bad" if pair[0] is ends.good else "good"
             return [name for name, answer in self._answers.items() if answer == wrong and name not in known]
 
-        self._answers = dict(known)
-        if not (found := self._confirmed(ends, search, doubted)):
-            return ends
-        self.progress.guilty = {name: changed[name] for name in guilty}
-        self.progress.guilty_confirmed = found
+        if not (confirmed := self._confirmed(ends, search, doubted)):
+            return
+        state.guilty = {name: changed[name] for name in guilty}
+        state.cured_by_pin = confirmed.good is not ends.good
         pin = {name: str(changed[name][0]) for name in guilty if overlays.can_pin(name, changed[name][0])}
-        if pin and found.good is ends.good:
-            self.progress.pin_answer = self._ask(ends, overlays.laid_over(ends.bad, pin), "pin")
-        return found
+        if pin and not state.cured_by_pin:
+            self._ask(ends, overlays.laid_over(ends.bad, pin), "pin")
+            state.pinned = overlays.laid_over(ends.bad, pin).name
+            state.pin_answer = self._answers[state.pinned]
+
+    def _companions_are_bad(self, ends: Ends, changed: differences.Versions) -> bool:
+        """Whether the likely suspects that changed along with the one named package carry the regression alone."""
+        suspects = {name: now for name, (_, now) in changed.items() if differences.is_suspect(name)}
+        versions = {name: str(now) for name, now in suspects.items() if overlays.can_pin(name, now)}
+        answer = self._ask(ends, overlays.laid_over(ends.good, versions)) if versions else "good"
+        if answer != "bad":
+            self.state.not_cleared = [name for name in suspects if answer != "good" or name not in versions]
+        return answer == "bad"
 
     def _smallest_set(self, ends: Ends, base: Variant, versions: dict[str, str]) -> list[str] | None:
         """Of the other end's versions, the fewest that make the base like that end."""
@@ -159,91 +213,80 @@ class _Search:
 
         search = SetSearch(ask, refused)
         likely = [name for name in versions if differences.is_suspect(name)]
-        found = search.within(likely) or search.within(list(versions))
-        self.progress.set_aside |= {f"{name}=={versions[name]}": base.name for name in search.set_aside}
+        guilty = search.within(likely) or search.within(list(versions))
+        self.state.set_aside |= {f"{name}=={versions[name]}": base.name for name in search.set_aside}
         # An installer brings along what a package requires, and one of those may be the real culprit.
-        cleared: set[str] = set()
-        while found and (runs := self._runs.get(laid(found).name)):
-            cleared.update(found)
+        examined: set[str] = set()
+        while guilty and (runs := self._runs.get(laid(guilty).name)):
+            examined.update(guilty)
             moved = differences.packages(ends.runs[base is ends.bad][-1].packages, runs[-1].packages)
-            brought = [name for name in moved if name in versions and name not in cleared]
-            if not (behind := SetSearch(ask, refused).within(brought)):
+            brought = [name for name in moved if name in versions and name not in examined]
+            if not (among_brought := SetSearch(ask, refused).within(brought)):
                 break
-            found = behind
-        return found
+            guilty = among_brought
+        return guilty
 
     def _confirmed(
-        self, ends: Ends, search: Callable[[], Suspects | None], doubted: Callable[[Suspects], list[str]]
+        self, ends: Ends, search: Callable[[], GoodAndBad | None], doubted: Callable[[GoodAndBad], list[str]]
     ) -> Ends | None:
-        """What the search finds, once a full comparison with fresh runs has shown the same regression."""
+        """What the search finds, once a full comparison with fresh runs has shown the same regression.
+
+        If it has not, the search is repeated with more care, and measures the `doubted` variants again.
+        """
         symptom = ends.symptom
 
-        def settled(found: Comparison) -> bool:
-            metric = found.metrics.get(symptom)
-            return metric.verdict != "inconclusive" if metric else found.pairs >= MIN_PAIRS
+        def settled(comparison: Comparison) -> bool:
+            metric = comparison.metrics.get(symptom)
+            return metric.verdict != "inconclusive" if metric else comparison.pairs >= MIN_PAIRS
 
-        refuted: list[Suspects] = []
+        refuted: list[GoodAndBad] = []
         while len(refuted) < _ATTEMPTS and (pair := search()) and pair not in refuted:
             if pair == (ends.good, ends.bad):
                 return ends
-            pairs_plan = RunsUntilAnswered(
-                self._spec, pair[0], pair[1:], stage=self._stage("confirmation"), settled=settled
-            )
-            comparison = self._history.settle(pairs_plan)
-            self._log("confirmation", pairs_plan, comparison)
-            if steps.shows(comparison, symptom):
-                return Ends(self._history, pairs_plan, comparison, symptom)
+            stage = self._stage("confirmation")
+            paired = PairedRuns(self._spec, pair[0], pair[1:], stage=stage, settled=settled)
+            comparison = self._history.settle(paired)
+            self._record("confirmation", stage, comparison)
+            if symptoms.shows(comparison, symptom):
+                self.state.confirmed.append(Ends(self._history, paired, comparison, symptom))
+                return self.state.confirmed[-1]
             refuted.append(pair)
             self._careful = True
-            glanced = [step.candidate for step in self.progress.steps if step.runs == 1 and step.answer != "broken"]
-            for name in doubted(pair) + glanced * (len(refuted) == 1):
-                self._answers.pop(name, None)
-        self.progress.refuted = bool(refuted)
+            single_runs = [step.candidate for step in self.state.steps if step.runs == 1 and step.answer != "broken"]
+            for name in doubted(pair) + single_runs * (len(refuted) == 1):
+                if name not in (ends.good.name, ends.bad.name):
+                    self._answers.pop(name, None)
+        self.state.refuted = bool(refuted)
         return None
 
     def _ask(self, ends: Ends, variant: Variant, purpose: Literal["search", "pin"] = "search") -> Answer:
         if variant.name not in self._answers:
-            given = [step.answer for step in self.progress.steps]
+            given = [step.answer for step in self.state.steps]
             if purpose == "search" and any(given.count(answer) >= most for answer, most in _MOST.items()):
                 raise _GiveUp
             step, self._runs[variant.name] = ends.judge(variant, self._stage(purpose), careful=self._careful)
-            self.progress.steps.append(step.model_copy(update={"purpose": purpose}))
+            self.state.steps.append(step.model_copy(update={"purpose": purpose}))
             self._answers[variant.name] = step.answer
         return self._answers[variant.name]
 
     def _stage(self, purpose: str) -> str:
-        return f"{purpose} {len(self.progress.steps)}"
+        return f"{purpose} {len(self.state.steps)}"
 
-    def _log(self, purpose: Literal["ends", "confirmation"], pairs_plan: RunsUntilAnswered, found: Comparison) -> None:
-        symptom = self.progress.symptom
-        metric = found.metrics.get(symptom or next(iter(found.metrics), ""))
-        verdict = metric.verdict if symptom and metric else found.verdict
+    def _record(self, purpose: Literal["ends", "confirmation"], stage: str, comparison: Comparison) -> None:
+        symptom = self.state.symptom
+        metric = comparison.metrics.get(symptom or next(iter(comparison.metrics), ""))
+        verdict = metric.verdict if symptom and metric else comparison.verdict
         answer: Answer = "unclear" if verdict == "inconclusive" else "good"
-        if symptom and steps.shows(found, symptom):
+        if symptom and symptoms.shows(comparison, symptom):
             answer = "bad"
-        elif found.outcomes != ("ok", "ok"):
+        elif comparison.outcomes != ("ok", "ok"):
             answer = "broken"
-        runs, change = len(self._history.stage(pairs_plan.stage)), metric.change if metric else None
-        self.progress.steps.append(
-            Step(
-                purpose=purpose,
-                candidate=found.candidate,
-                against=found.baseline,
-                answer=answer,
-                runs=runs,
-                change=change,
-            )
+        step = Step(
+            purpose=purpose,
+            candidate=comparison.candidate,
+            against=comparison.baseline,
+            answer=answer,
+            runs=len(self._history.stage(stage)),
+            change=metric.change if metric else None,
         )
-
-    def _profile(self, found: Ends) -> None:
-        """One unscored pair of the closest two that are known to differ."""
-        scored = [trial for side in found.runs for trial in side if trial.outcome == "ok"]
-        if self._spec.decision.profile == "never" or found.symptom != "step_time" or not all(t.probed for t in scored):
-            return
-        done = self._history.stage("profile")
-        if len(done) == 2:
-            self.progress.profile = profiles.compare(*sorted(done, key=lambda t: t.slot.variant != found.good.name))
-        elif all(trial.outcome == "ok" for trial in done):
-            variant, nodes = (found.bad, tuple(done[0].placement.nodes)) if done else (found.good, ())
-            slot, count = Slot(variant=variant.name, stage="profile"), length.to_profile(scored)
-            raise TrialsNeeded((Launch(slot, self._spec, variant, count, nodes=nodes, profile=True),))
+        self.state.steps.append(step)

@@ -1,4 +1,4 @@
-"""The searches behind a bisection. They ask about candidates, and know nothing of how an answer is measured."""
+"""Searches of a list and of a set. They ask about candidates, and know nothing of how an answer is measured."""
 
 from collections.abc import Callable, Sequence
 
@@ -13,7 +13,7 @@ def narrow(last: int, ask: Callable[[int], Answer]) -> tuple[int, int]:
     passed: set[int] = set()
     while left := [position for position in range(good + 1, bad) if position not in passed]:
         tried = [good, bad, *(position for position in passed if good < position < bad)]
-        # One broken candidate is an accident. Several are likely a stretch, so keep away from them.
+        # Several broken candidates are likely part of a broken range, so the next is chosen far from them.
         position = left[len(left) // 2] if len(tried) < 4 else max(left, key=lambda p: min(abs(p - t) for t in tried))
         answer = ask(position)
         if answer == "good":
@@ -26,13 +26,13 @@ def narrow(last: int, ask: Callable[[int], Answer]) -> tuple[int, int]:
 
 
 class SetSearch:
-    """Finds the smallest set of packages that is bad when laid over the base."""
+    """Finds the fewest changes, such as packages or settings, that are answered with `bad` when they are applied."""
 
     def __init__(self, ask: Callable[[Names], Answer], refused: Callable[[Names], Names]) -> None:
         """`refused` gives those of a broken set that the installer's message blames, if it does."""
         self._ask, self._refused = ask, refused
         self.set_aside: list[str] = []
-        """Those that cannot be installed over the base, or do not run there."""
+        """Those that cannot be applied, or with which nothing runs."""
 
     def within(self, names: Names) -> list[str] | None:
         """None if these are not shown to be bad. Those named first are tried first."""
@@ -57,11 +57,15 @@ class SetSearch:
         return "bad" if answer == "broken" else answer
 
     def _needed(self, earlier: list[str], needed: list[str]) -> list[str]:
-        """The two together are bad. The last of the shortest bad prefix is needed; so on, until those suffice."""
+        """The fewest of two lists that are bad together.
+
+        The shortest start of `earlier` that is still bad ends with one that is needed. That one moves to `needed`,
+        and what came after it is dropped, until `needed` is bad alone.
+        """
         while earlier and not (needed and self._ask(needed) == "bad"):
             good, bad = self._shortest_prefix(earlier, needed)
             earlier, needed = earlier[:good], earlier[good:bad] + needed
-        # Prefixes without an answer leave passengers.
+        # Where a step had no answer, several moved at once, and not all of them need be guilty.
         for name in needed if len(needed) > 1 else ():
             if self._ask([name]) == "bad":
                 return [name]

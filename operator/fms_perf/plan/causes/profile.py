@@ -1,0 +1,73 @@
+"""The one unscored pair under the profiler: what it looks at, and how short it can be."""
+
+import statistics
+from collections.abc import Sequence
+from typing import get_args
+
+from fms_perf.judge.causes import symptoms
+from fms_perf.judge.measuring import figures, steady
+from fms_perf.plan.experiments.ends import Ends
+from fms_perf.plan.experiments.history import TrialsNeeded
+from fms_perf.plan.launch import Launch
+from fms_perf.trial import INTERRUPTED, Rehearsal, Slot, Stage, Trial
+
+# The entrypoint warms up for a fifth of the steps, or watches memory for 5, then traces 2 and samples the rest.
+_WATCHED, _TRACED, _FIFTH = 5, 2, 5
+_FEWEST_STEPS = 8
+# The sampled steps last so long that the change in them is about this many seconds, or 100 samples.
+_SECONDS_OF_CHANGE, _MOST_SECONDS = 0.2, 4
+# Of the device time that the verdict took. Watching memory is slow, so this leaves room below one half.
+_AFFORDABLE = 0.4
+_WITH_PEAKS: tuple[Rehearsal, ...] = ("worst_batch", "evaluation", "checkpoints")
+
+
+def pair(ends: Ends, explained: Sequence[str], number: int) -> tuple[Trial, Trial | None] | None:
+    """The baseline's profiled run and, unless that failed, the candidate's. Raises TrialsNeeded until they have run.
+
+    None if no profile could explain these symptoms. `number` tells the pairs of several candidates apart.
+    """
+    memories = [symptoms.MEMORY[symptom] for symptom in explained if symptom in symptoms.MEMORY]
+    parts = [part for symptom in explained if (part := symptoms.part(ends.comparison, symptom))]
+    scored = [trial for side in ends.runs for trial in side if trial.outcome == "ok"]
+    if not (memories or parts) or not all(trial.probed for trial in scored):
+        return None
+    done = {trial.slot.variant: trial for trial in ends.history.stage(Stage.PROFILE) if trial.slot.pair == number}
+    before, after = done.get(ends.good.name), done.get(ends.bad.name)
+    if before and (after or before.outcome != "ok"):
+        return before, after
+    wanted = [*memories, *["leak"] * bool(memories and symptoms.leaks(ends.comparison)), *parts]
+    rehearsed = {*parts, *(_WITH_PEAKS if memories else ())} - {"new_shapes"}
+    variant = ends.bad if before else ends.good
+    launch = Launch(
+        Slot(variant=variant.name, cell=ends.paired.cell, stage=Stage.PROFILE, pair=number),
+        ends.paired.spec,
+        variant,
+        _steps(ends, wanted, scored),
+        seed=ends.seed,
+        nodes=tuple(before.placement.nodes) if before else (),
+        profile=tuple(wanted),
+        rehearse=tuple(part for part in get_args(Rehearsal) if part in rehearsed),
+    )
+    raise TrialsNeeded((launch,))
+
+
+def _steps(ends: Ends, wanted: Sequence[str], scored: Sequence[Trial]) -> int:
+    longest = max(trial.steps for trial in scored)
+    if ends.comparison.outcomes[1] != "ok":
+        failed = [trial.steps for trial in ends.runs[1] if trial.outcome not in ("ok", *INTERRUPTED)]
+        return max(failed) + 2
+    step_time = statistics.fmean(figures.of(trial).step_time or 1 for trial in scored)
+    warm_up = statistics.median_high(steady.warm_up(figures.step_costs(trial)) for trial in scored)
+    needs = {"startup": warm_up + 1, "new_shapes": longest, "slowing": longest, "leak": 2 * figures.CYCLE + 2}
+    needs |= dict.fromkeys(symptoms.MEMORY.values(), _WATCHED)
+    if "steps" in wanted:
+        speed = ends.comparison.metrics["step_time"]
+        seconds = min(_MOST_SECONDS, _SECONDS_OF_CHANGE * speed.candidate / max(speed.candidate - speed.baseline, 1e-9))
+        timed = _TRACED + max(figures.CYCLE, round(seconds / speed.candidate))
+        before = _WATCHED if set(wanted) & set(symptoms.MEMORY.values()) else timed // (_FIFTH - 1)
+        needs["steps"] = max(before + timed, _FIFTH * warm_up if warm_up > _WATCHED else 0)
+    needed = max(needs.get(name, 2) for name in wanted)
+    spent = sum(trial.placement.finished - trial.placement.started for side in ends.runs for trial in side)
+    fixed = statistics.median(t.placement.finished - t.placement.started - t.steps * step_time for t in scored)
+    affordable = round((_AFFORDABLE * spent / 2 - max(0.0, fixed)) / step_time)
+    return min(needed, max(_FEWEST_STEPS, affordable))
