@@ -74,7 +74,7 @@ def test_a_comparison_with_a_cache_claim_finishes_and_a_preempted_trial_is_repea
     container = urgent["spec"]["pytorchReplicaSpecs"]["Master"]["template"]["spec"]["containers"][0]
     container["resources"] = {"limits": {"nvidia.com/gpu": 1}}
     with serve(lambda _: (200, b'{"output": "text"}\n'), address=lab.address) as server:
-        flags = "--set=cluster.cacheClaim=cache", f"--dataset={server.url}/rows.jsonl"
+        flags = "--set=cluster.cacheClaim=cache", f"--dataset={server.url}/rows.jsonl", "--set=env.ROWS=at {dataset}"
         process = namespace.start_fms_perf(*comparing(python_image, *flags), f"--kubeconfig={namespace.member('edit')}")
         wait_until(
             lambda: (

@@ -6,6 +6,7 @@ Each has their CRDs in `crds/`.
 
 import base64
 import os
+import shutil
 import socket
 import subprocess
 from contextlib import ExitStack, contextmanager
@@ -87,6 +88,9 @@ def _running(lab, program, port, config, hooks, namespaces=None):
         return head | {"metadata": {"name": f"{program.name}-{kind}"}, "webhooks": [hook]}
 
     command, env = [program, "--config", home / "config.yaml"], os.environ | {"TMPDIR": str(home)}
+    if program.name == "kueue":  # it reads a certificate from a fixed place in /etc, so it gets an /etc of its own
+        shutil.copytree(certs, home / "etc/kueue/metrics/certs", dirs_exist_ok=True)
+        command = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /etc && exec "$@"', home / "etc", *command]
     with (lab.state / "log" / program.name).open("w") as log, subprocess.Popen(command, env=env, stderr=log) as process:
         try:
             wait_until(listens, timeout=60, what=program.name)

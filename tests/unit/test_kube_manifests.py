@@ -1,9 +1,12 @@
 """Manifests. After a deliberate change, FMS_PERF_UPDATE_GOLDEN=1 rewrites the golden files."""
 
+import base64
+import io
 import json
 import os
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -51,7 +54,7 @@ def render(capsys):
 )
 def test_golden(name, fields):
     built = build(**fields)
-    built.children[0]["data"] = {}
+    built.children[0].update(data={}, binaryData={})
     golden = Path(__file__).parent / "golden" / "manifests" / f"{name}.yaml"
     if os.environ.get("FMS_PERF_UPDATE_GOLDEN"):
         golden.write_text(text.to_yaml(built.objects))
@@ -176,7 +179,7 @@ def test_the_fetch_job_holds_no_device():
     built = build(fetch=True, workload={"gpus": 8, "nodes": 4}, podTemplate=template, cluster={"cacheClaim": "c"})
     container = built.pod["spec"]["containers"][0]
     assert (built.job["kind"], built.job["spec"]["completions"]) == ("Job", 1)
-    assert (container["resources"]["limits"], container["command"][2]) == ({"memory": "1Gi"}, "--fetch")
+    assert (container["resources"]["limits"], container["command"][3]) == ({"memory": "1Gi"}, "--fetch")
 
 
 def test_render_gives_a_job_for_each_image_and_cell(render):
@@ -191,7 +194,8 @@ def test_render_gives_a_job_for_each_image_and_cell(render):
         (entry["image"].rpartition(":")[2], entry["resources"]["limits"]["nvidia.com/gpu"]) for entry in trainers
     ] == [(tag, gpus) for gpus in (1, 2) for tag in ("12e3456", "v2")]
     assert {"name": "DATASET_REPLICATION", "value": "0.1"} in trainers[0]["env"]
-    assert "fmsperf_main.py" in objects[0]["data"]
+    sources = zipfile.ZipFile(io.BytesIO(base64.b64decode(objects[0]["binaryData"]["entrypoint.zip"])))
+    assert "fmsperf_main.py" in sources.namelist()
     # Client-side apply copies an object into an annotation, and those may hold 256 KiB.
     assert len(json.dumps(objects[0])) < 240 * 1024
 

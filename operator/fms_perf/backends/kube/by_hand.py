@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,7 +13,11 @@ from fms_perf.spec.benchmark import Benchmark
 from fms_perf.spec.matrix import Cell
 from fms_perf.trial import Record, Slot
 
+log = logging.getLogger(__name__)
+
 TICKET = "trial.json"
+_APPLY_LIMIT = 255 * 1024
+"""`apply` copies an object into an annotation, and those may hold 256 KiB."""
 
 
 class Ticket(Record):
@@ -73,4 +78,6 @@ def render(benchmark: Benchmark, launch: Launch) -> list[Object]:
     identity = hashlib.sha256((ticket.setting + launch.variant.model_dump_json()).encode()).hexdigest()
     built = manifests.build(launch.job_name(name, identity), launch, manifests.Origin(name))
     built.children[0]["data"] = {TICKET: ticket.model_dump_json() + "\n", **built.children[0]["data"]}
+    if len(json.dumps(built.children[0])) > _APPLY_LIMIT:
+        log.warning("The workload is too large for a plain `oc apply`. Use `oc apply --server-side -f -`.")
     return built.objects

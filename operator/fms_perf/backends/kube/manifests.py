@@ -1,10 +1,13 @@
 """The objects of one trial. `render` prints what the backend creates."""
 
+import base64
 import functools
 import hashlib
+import io
 import json
 import math
 import re
+import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from importlib.resources import files
@@ -18,6 +21,7 @@ from fms_perf.plan.launch import Launch
 _PULL_ALLOWANCE = 1800
 """Seconds added to the pod's own deadline, which counts the image pull and matters only when we are gone."""
 _CONFIG_MAP_LIMIT = 1 << 20
+_UNPACKER = "fmsperf_unpack.py"
 
 
 @dataclass(frozen=True)
@@ -68,9 +72,14 @@ def label_value(value: str) -> str:
 
 
 @functools.cache
-def _entrypoint() -> dict[str, str]:
-    sources = sorted((files("fms_perf") / "entrypoint").iterdir(), key=lambda file: file.name)
-    return {file.name: file.read_text(encoding="utf-8") for file in sources if file.name.endswith(".py")}
+def _entrypoint() -> tuple[dict[str, str], dict[str, str]]:
+    """A ConfigMap's `data` and `binaryData`. The same sources always give the same bytes."""
+    folder, archive = files("fms_perf") / "entrypoint", io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as zipped:
+        for name in sorted(file.name for file in folder.iterdir() if file.name.endswith(".py")):
+            zipped.writestr(zipfile.ZipInfo(name), (folder / name).read_bytes(), zipfile.ZIP_DEFLATED)
+    unpacker = (folder / _UNPACKER).read_text(encoding="utf-8")
+    return {_UNPACKER: unpacker}, {"entrypoint.zip": base64.b64encode(archive.getvalue()).decode()}
 
 
 def build(name: str, launch: Launch, origin: Origin, site: Site = _UNKNOWN, *, fetch: bool = False) -> Manifests:
@@ -128,11 +137,14 @@ def build(name: str, launch: Launch, origin: Origin, site: Site = _UNKNOWN, *, f
         pod["spec"]["subdomain"] = name
 
     # Users' text travels in a file: in a command or a variable, Kubernetes would expand its $(NAME) and $$.
-    data = {"settings.json": json.dumps(launch.settings(), indent=2, ensure_ascii=False) + "\n", **_entrypoint()}
+    unpacker, sources = _entrypoint()
+    data = {"settings.json": json.dumps(launch.settings(), indent=2, ensure_ascii=False) + "\n", **unpacker}
     data |= carried.mount(pod, spec.cluster.config_maps, name)
-    if (size := sum(len(content.encode()) for content in data.values())) > _CONFIG_MAP_LIMIT:
+    if (size := sum(len(content.encode()) for content in (data | sources).values())) > _CONFIG_MAP_LIMIT:
         raise UsageError(f"The workload takes {size} bytes, but a ConfigMap holds 1 MiB. Put large inputs on a volume.")
-    *children, job = text.fill("configmap", files=data, **values) + text.fill(kind.backend, pod=pod, **values)
+    *children, job = text.fill("configmap", files=data, sources=sources, **values) + text.fill(
+        kind.backend, pod=pod, **values
+    )
     if site.runtime and not fetch:
         kind, children = replace(kind, own_runtime=False), children[:1]
         job = runtimes.train_job(job, pod, spec.pod_template, site.runtime)

@@ -8,6 +8,7 @@ metadata:
     fms-perf.dev/run: run-1
     fms-perf.dev/job: trial
 data: {}
+binaryData: {}
 ---
 apiVersion: kubeflow.org/v1
 kind: PyTorchJob
@@ -58,7 +59,8 @@ spec:
             imagePullPolicy: Always
             command:
             - python
-            - /fms-perf/entrypoint/fmsperf_main.py
+            - /fms-perf/entrypoint/fmsperf_unpack.py
+            - /fms-perf/code
             - /fms-perf/entrypoint/settings.json
             env:
             - name: DATASET_REPLICATION
@@ -100,6 +102,8 @@ spec:
             - name: fms-perf-entrypoint
               mountPath: /fms-perf/entrypoint
               readOnly: true
+            - name: fms-perf-code
+              mountPath: /fms-perf/code
             - name: fms-perf-work
               mountPath: /fms-perf/work
             - name: fms-perf-home
@@ -116,6 +120,8 @@ spec:
           - name: fms-perf-work
             emptyDir: {}
           - name: fms-perf-home
+            emptyDir: {}
+          - name: fms-perf-code
             emptyDir: {}
           - name: shm
             emptyDir:
