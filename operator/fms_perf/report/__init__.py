@@ -25,11 +25,14 @@ def render(result: Result, output: str, trials: Sequence[Trial] = (), earlier: S
 
     if output == "junit":
         return junit.draw(result, render(result, "markdown"))
-    shared = sections.reproduction(result) if output == "markdown" else ()
     # In a terminal the eye lands on the end, so that is where a bisection's answer goes.
     answer = bisection.blocks(result)
     body = [*sections.summary(result), *sections.details(result)]
-    return draw([*answer, *body, *shared] if output == "markdown" else [*body, *answer], output)
+    if output != "markdown":
+        return draw([*body, *answer], output)
+    from fms_perf.report import bug_report
+
+    return draw([*answer, *body, *bug_report.blocks(result), *sections.reproduction(result)], output)
 
 
 def draw(blocks: Iterable[Block], output: str = "table") -> str:
