@@ -33,6 +33,8 @@ WRAPPINGS = {
     "bare": lambda data: data,
     "gzip": gzip.compress,
     "windows": lambda data: b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n"),
+    "powershell": lambda data: data.decode().replace("\n", "\r\n").encode("utf-16"),
+    "rotated in place": lambda data: bytes(64) + b"\n" + data,
     "kubectl": each_line(b"[pod/tune-master-0/pytorch] 2027-01-02T06:00:00.123456789Z "),
     "rank": each_line(b"[default0]:"),
     "colour": each_line(b"\x1b[1;32m", b"\x1b[0m"),
@@ -168,7 +170,7 @@ def test_one_enormous_line(read, piece):
 
 @pytest.mark.parametrize(
     ("data", "message"),
-    [(b"", "is empty"), (b" \n", "is empty"), (bytes(range(256)) * 9, "binary"), (SUMMARY.encode("utf-16"), "UTF-16"),
+    [(b"", "is empty"), (b" \n", "is empty"), (bytes(range(256)) * 9, "binary"),
      (b"\x1f\x8b\x08 not an archive", "Cannot read")],
 )  # fmt: skip
 def test_files_that_are_not_logs(read, data, message):

@@ -49,6 +49,7 @@ def markdown(text, edge="|"):
 
 SAVED = {
     "windows": "\ufeff" + CLEAN.replace("\n", "\r\n").rstrip(),
+    "unicode text": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
     "old mac": CLEAN.replace("\n", "\r"),
     "tabs": CLEAN.replace(",", "\t").replace("\t\t\n", "\n"),
     "semicolons": "sep=;\n" + european(CLEAN),
@@ -93,7 +94,7 @@ def test_a_table_reads_the_same_however_it_was_saved(table, form):
     [
         ("", "is empty"),
         (b"PK\x03\x04\x00\xff", "binary"),
-        (CLEAN.encode("utf-16"), "CSV UTF-8"),
+        (CLEAN.replace("small", "petit\u00e9").encode("cp1252"), "CSV UTF-8"),
         ("a,b\n1,2\n", "no header row"),
         (CLEAN.splitlines()[0], "no rows"),
         (CLEAN.replace("2.25", "2,25"), "t.csv:3: the row has 8 cells"),
@@ -104,7 +105,7 @@ def test_a_table_reads_the_same_however_it_was_saved(table, form):
         ("model;tokens/s\nsmall;1.234\n", "t.csv:2: tokens/s is '1.234', which could"),
         ("model\ttokens/s\nsmall\t1,234\n", "t.csv:2: tokens/s is '1,234', which could"),
         ("model,latency\nsmall,3\n", "share no measured column"),
-        (CLEAN.replace("13947.5", "13.6 GiB"), "with a unit"),
+        (CLEAN.replace("13947.5", "13.6 GiB"), "t.csv:3: gpu_memory is '9175', without the unit"),
     ],
 )
 def test_a_table_that_cannot_be_read_says_why(table, text, message):
@@ -126,7 +127,7 @@ def test_units_in_cells(table):
 def test_every_status(table):
     header = "name,tokens/s,memory,loss\n"
     before = "".join(f"{name},100,5,2\n" for name in ("same", "edge", "slow", "fast", "fat", "broke", "zero", "lost"))
-    after = "same,95,5,2\nedge,90,5.5,2\nslow,89,5,2\nfast,111,5,2\nfat,200,6,2\nbroke,,5,\nzero,0,5,2\nlost,99,5,nan\n"
+    after = "same,95,5,2\nedge,91,5.5,2\nslow,89,5,2\nfast,111,5,2\nfat,200,6,2\nbroke,,5,\nzero,0,5,2\nlost,99,5,nan\n"
     before += "gone,1,5,2\nnever,,,\nmended,,,\nbad,,,\n"
     diff = rows.compare(table(header + before), table(header + after + "mended,1,5,2\nbad,,,\nfresh,1,5,2\n"))
 
@@ -176,8 +177,12 @@ def test_the_key_of_an_unfamiliar_table(table):
     after = "bb,lion,512,0.74,4,1.0\nbb,adam,1024,0.75,5,3.0\nbb,adam,512,0.76,6,1.0\n"
     diff = rows.compare(table(header + before), table(header + after))
 
-    assert statuses(diff) == {("adam", 1024): "regression", ("adam", 512): "unchanged", ("lion", 512): "unchanged"}
-    assert "accuracy" in next(finding.message for finding in diff.findings if finding.kind == "not-compared")
+    assert statuses(diff) == {
+        ("adam", 1024): "regression",
+        ("adam", 512): "inconclusive",
+        ("lion", 512): "inconclusive",
+    }
+    assert "accuracy" in next(finding.message for finding in diff.findings if finding.kind == "not-understood")
 
 
 def test_versions_in_a_key_are_text(table):

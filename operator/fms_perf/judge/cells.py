@@ -69,12 +69,13 @@ def _settings(cell: Cell, variant: Variant) -> dict[str, Any]:
 
 
 def _figures(trial: Trial, settings: dict[str, Any]) -> dict[str, float]:
-    found = figures.of(trial).known()
-    kept: dict[str, float] = {
-        name: found[name] for name in ("step_time", "loss", "gpu_memory", "host_memory") if name in found
+    own = figures.of(trial)
+    kept = {
+        name: value for name, value in own.known().items() if name in ("step_time", "loss", "gpu_memory", "host_memory")
     }
-    if step_time := found.get("step_time"):
-        kept |= {f"{name}_per_second": found[name] / step_time for name in ("tokens", "padded_tokens") if name in found}
+    if step_time := own.step_time:
+        counts = {"tokens": own.tokens, "padded_tokens": own.padded_tokens}
+        kept |= {f"{name}_per_second": count / step_time for name, count in counts.items() if count}
     size, accumulation = (trial.arguments.get(name) or settings[name] for name in BATCH_ARGUMENTS)
     if step_time and trial.ranks and isinstance(size, int) and isinstance(accumulation, int):
         kept["samples_per_second"] = size * accumulation * len(trial.ranks) / step_time

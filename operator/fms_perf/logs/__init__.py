@@ -1,5 +1,5 @@
-"""Text to measurements: a module for each format, and the causes of failures."""
+"""Text to measurements: summaries, step lines, bars, versions, and the causes of failures."""
 
-from fms_perf.logs.reading import read, read_file
+from fms_perf.logs.reading import read, read_file, read_records
 
-__all__ = ["read", "read_file"]
+__all__ = ["read", "read_file", "read_records"]

@@ -3,6 +3,7 @@
 Readers search a whole block at a time: a Python loop over the lines would cost more than all their searches together.
 """
 
+import codecs
 import gzip
 import io
 import re
@@ -14,6 +15,7 @@ from functools import cache
 from pathlib import Path
 from typing import cast
 
+from fms_perf import decoding
 from fms_perf.errors import UsageError
 
 STDIN = Path("-")
@@ -42,19 +44,24 @@ def _pieces(path: Path) -> Iterator[str]:
             raw = io.BufferedReader(cast(io.RawIOBase, sys.stdin.buffer)) if path == STDIN else path.open("rb")
             stack.callback(raw.detach if path == STDIN else raw.close)
             data = stack.enter_context(gzip.open(raw)) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
-            piece = bytearray()
+            decoder = codecs.getincrementaldecoder(decoding.encoding(data.peek(4)[:4]))("replace")
+            piece = ""
             try:
                 while chunk := data.read1(BLOCK):
-                    piece += chunk
-                    if len(piece) >= BLOCK:
-                        piece += data.readline(_LONGEST_LINE)
-                        yield piece.decode("utf-8-sig", "replace")
-                        piece.clear()
+                    piece += decoder.decode(chunk)
+                    if len(piece) >= BLOCK // 2 and (end := _last_line_end(piece)):
+                        yield piece[:end]
+                        piece = piece[end:]
             except EOFError:
                 pass  # an archive that was cut off is a log that was cut off
-            yield piece.decode("utf-8-sig", "replace")
+            yield piece + decoder.decode(b"", final=True)
     except (OSError, zlib.error) as error:
         raise UsageError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
+
+
+def _last_line_end(text: str) -> int:
+    """0 to wait for more of a line, unless it is too long for that."""
+    return text.rfind("\n") + 1 or (len(text) if len(text) > _LONGEST_LINE else 0)
 
 
 def _cut(pieces: Iterator[str]) -> Iterator[str]:
@@ -80,15 +87,15 @@ def _part_or_end(*unfinished: str) -> re.Pattern[str]:
 def _join_parts(block: str, parts: dict[str, str]) -> str:
     """CRI writes a line as parts tagged P and an end tagged F. The other stream's lines may come in between."""
     kept, position = [], 0
-    while found := _part_or_end(*parts).search(block, position):
-        stream, tag = found.groups()
-        end = block.find("\n", found.end()) + 1 or len(block)
+    while tagged := _part_or_end(*parts).search(block, position):
+        stream, tag = tagged.groups()
+        end = block.find("\n", tagged.end()) + 1 or len(block)
         if tag == "P":
-            kept.append(block[position : max(position, block.rfind("\n", position, found.start()) + 1)])
-            parts[stream] = parts.get(stream, "") + block[found.end() : end].removesuffix("\n").removesuffix("\r")
+            kept.append(block[position : max(position, block.rfind("\n", position, tagged.start()) + 1)])
+            parts[stream] = parts.get(stream, "") + block[tagged.end() : end].removesuffix("\n").removesuffix("\r")
             if len(parts[stream]) > _LONGEST_LINE:
                 kept.append(parts.pop(stream) + "\n")
         else:
-            kept += block[position : found.end()], parts.pop(stream, ""), block[found.end() : end]
+            kept += block[position : tagged.end()], parts.pop(stream, ""), block[tagged.end() : end]
         position = end
     return "".join([*kept, block[position:]])

@@ -54,6 +54,17 @@ PERMISSION = Cause(
 DEPENDENCY = Cause(
     "dependency", Depth.SETUP, "A package is missing or does not fit the others. Install a matching version."
 )
+COMPILER = Cause(
+    "dependency",
+    Depth.SETUP,
+    "The image lacks a compiler or headers that Triton, torch.compile or an extension needs. Install gcc, g++ and "
+    "Python's headers, or the CUDA toolkit.",
+)
+DRIVER = Cause(
+    "dependency",
+    Depth.RESOURCE,
+    "The node's NVIDIA driver does not support this image's CUDA. Upgrade the driver, or use an image with older CUDA.",
+)
 EXPERT_PARALLEL = Cause(
     "invalid-config",
     Depth.SETUP,
@@ -85,6 +96,27 @@ CUT_OFF = Cause(
     "incomplete", Depth.STOPPED, "If the run is over, fetch its whole log; if the log is whole, check the pod's events."
 )
 
+PLATFORM_ADVICE: dict[Outcome, str] = {
+    "host-oom": HOST_OOM.advice,
+    "storage": DISK.advice,
+    "timed-out": "Raise --timeout, or look at the end of the log for where it hung.",
+    "evicted": "The cluster took the pod away. Run it again.",
+    "image-not-pulled": "Check the image's name and the namespace's pull secret.",
+    "unschedulable": "Ask for fewer resources, or check node selectors, tolerations and quotas.",
+    "not-installed": "Check the package's name and version, and that the pod can reach a package index.",
+    "over-budget": "Raise --budget.",
+    "invalid-config": SETTING.advice,
+    "dependency": DEPENDENCY.advice,
+    "access": ACCESS.advice,
+}
+_POD_REASONS: dict[str, Outcome] = {
+    "OOMKilled": "host-oom",
+    "Evicted": "evicted",
+    "DeadlineExceeded": "timed-out",
+    "FailedScheduling": "unschedulable",
+    "Unschedulable": "unschedulable",
+}
+
 # The first match wins, so the narrower text of two stands first: a full /dev/shm also says "No space left on device".
 _TEXTS = [
     (
@@ -105,6 +137,18 @@ _TEXTS = [
     (
         CRASH,
         r"SIGSEGV|exitcode ?: -(11|4)\b|Segmentation fault|Illegal instruction|Fatal Python error",
+    ),
+    (
+        COMPILER,
+        r"(?i:(find|no|working) (a )?(working )?(C|C\+\+|CUDA) compiler)|InvalidCxxCompiler|Python\.h: No such"
+        r"|(directory|[Cc]ommand|execute):? \[?'(\S*/|\S*-)?(gcc|g\+\+|cc|c\+\+|clang|nvcc|ninja)'|Ninja is required"
+        r"|CUDA_HOME (does not exist|environment variable is not set)|\['which', 'c\+\+'\]",
+    ),
+    (
+        DRIVER,
+        r"driver on your system is too old|driver version is insufficient|unsatisfied condition: cuda"
+        r"|unsupported display driver|forward compatibility was attempted|compiled with an unsupported toolchain"
+        r"|[Dd]river/library version mismatch|requires a newer (CUDA )?driver|cudaErrorInsufficientDriver",
     ),
     (
         LAUNCHER,
@@ -138,8 +182,8 @@ _TEXTS = [
         r"|cannot open shared object|No acceleration framework package|An acceleration feature is requested"
         r"|FlashAttention2 has been toggled on|AttributeError: (partially initialized )?module "
         r"|binary incompatibility|got an unexpected keyword argument|does not recognize this architecture"
-        r"|driver on your system is too old|no kernel image is available|operator torchvision::"
-        r"|driver version is insufficient|GLIBC(XX)?_\d",
+        r"|no kernel image is available|operator torchvision::"
+        r"|GLIBC(XX)?_\d",
     ),
     (
         ACCESS,
@@ -185,6 +229,13 @@ _TEXTS = [
 _RULES = [(cause, re.compile(pattern, re.MULTILINE)) for cause, pattern in _TEXTS]
 # What an error quotes is often the user's data or command line.
 _QUOTED = re.compile(r"(?<!Cuda failure )(?<!Cuda failure \d )(?<![\w])(?:'[^'\n]* [^'\n]*'|\"[^\"\n]* [^\"\n]*\")")
+
+
+def of_pod(reason: str) -> Cause:
+    """From a reason in a pod's status or events. A wait for a node may have ended, so any other cause comes first."""
+    outcome = _POD_REASONS.get(reason, "image-not-pulled")
+    depth = {"unschedulable": Depth.LAUNCHER, "image-not-pulled": Depth.SETUP}.get(outcome, Depth.RESOURCE)
+    return Cause(outcome, depth, PLATFORM_ADVICE[outcome])
 
 
 def of(message: str) -> Cause | None:

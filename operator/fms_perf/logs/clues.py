@@ -12,13 +12,20 @@ _CHAINED = ("During handling of the above exception", "The above exception was t
 _WORTH_A_LOOK = re.compile(
     "rror|RROR|xception|Traceback|exitcode|return code|signal|WARN|FATAL|CRITICAL|Killed|Terminated|Interrupt|Assertion"
     r"|on fault|Aborted|Illegal|terminate called|what\(\)|\[[EF][\d ]|No space|CANCELLED|response key|exit code"
-    "|Root Cause|No module|Errno|Tried to allocate|Watchdog"
+    "|Root Cause|No module|Errno|Tried to allocate|Watchdog|not found|too old|Evicted|ImagePull|Failed|DeadlineEx"
+    "|Unschedulable|InvalidImage|CUDA init"
 )
 _RAISED = re.compile(r"(?:[A-Za-z_][\w.]*\.)?(?:\w*(?:Error|Exception|Enabled)(?::|$)|KeyboardInterrupt)")
 _ANY_CLASS = re.compile(r"(?:\w+\.)*[A-Z]\w*[a-z]\w*(?::|$)|\w+(?:\.\w+)+: ")
 # trl prints the row, and training text may hold anything.
 _QUOTED_ROW = re.compile(r"(?s)(?<=in the following instance: ).{1,100000}?This instance will be ignored")
 _PRINTED = re.compile(r"CUDA out of memory\. Tried|CUDA error: |NCCL error in|(?:\[Rank \d+\] )?Watchdog caught")
+# How `kubectl describe`, `get` and `events` give a pod's fate: as a field, or as a column of a row.
+_POD_STATUS = re.compile(
+    r"""(?:\s*"?[Rr]eason"?: +"?|[a-z\d][\w.-]* +\d+/\d+ +(?:Init:)?|\s*(?:\S+ +)?Warning +(?:Failed .{0,100}?)?"""
+    r"|Error from server .*?)(OOMKilled|Evicted|DeadlineExceeded|FailedScheduling|Unschedulable|ErrImagePull"
+    r"|ImagePullBackOff|InvalidImageName|Failed to pull image|failing to pull image|image can't be pulled)\b"
+)
 _ROOT_CAUSE = "Root Cause (first observed failure)"
 _DIGITS = str.maketrans("123456789", "0" * 9)
 _LOGGER = r"[^'\"{]{0,100}?"
@@ -29,8 +36,10 @@ _GRAVE = re.compile(
 _FATAL = re.compile(
     r"(?:terminate called|\s+what\(\):|Fatal Python error|(?:.*: +\d+ )?(?:Killed|Terminated|Aborted|Segmentation fault"
     r"|Bus error|Illegal instruction)(?:$| +\(core|  )|[\w./-]+: error: |\S+\.cu:\d+: .* Assertion `|\S*python[\d.]*: "
-    r"|command terminated with exit code|mpirun noticed|(?:cp|mv|tee|tar|dd): .*No space left)"
+    r"|command terminated with exit code|mpirun noticed|(?:cp|mv|tee|tar|dd): .*No space left"
+    r"|.{0,300}nvidia-container-cli: (?:requirement|initialization) error)"
 )
+_NO_COMPILER = re.compile(r"(?:\b(?:gcc|g\+\+|cc|c\+\+|nvcc): (?:command )?not found|fatal error: Python\.h)")
 _LAUNCHER = re.compile(r"failed \(exitcode: |exits with return code|Received .{0,20}death signal")
 _HANDLED = re.compile(
     r"(?i)\b(?:retry(?:ing)?|trying again|fall(?:ing|s)? ?back|continuing|skipping|recover(?:ed|ing)|ignor(?:ed|ing)"
@@ -94,6 +103,11 @@ class Excerpts:
         """The text around the last training record, and the end of the log."""
         return "".join(part for _, part in sorted({*self._last_trained, *(self._tail or self._head)}))
 
+    @property
+    def start_and_ending(self) -> str:
+        start = [(offset, part) for offset, part in self._head if offset < _HEAD]
+        return "".join(part for _, part in sorted({*start, *self._last_trained, *self._tail}))
+
     def clues(self) -> list[Clue]:
         text, start, end, clues = "", 0, 0, []
         for offset, part in sorted([*self._head, *self._middle, *self._tail, *self._last_trained]):
@@ -124,8 +138,8 @@ def find(text: str, offset: int = 0) -> list[Clue]:
         else:
             writers.clear()
         previous = line
-    found = [clue for clue in clues if clue]
-    return found if len(found) <= 2 * _MOST else found[:_MOST] + found[-_MOST:]
+    kept = [clue for clue in clues if clue]
+    return kept if len(kept) <= 2 * _MOST else kept[:_MOST] + kept[-_MOST:]
 
 
 def _read(writer: _Writer, seen: Clue, clues: list[Clue | None]) -> None:
@@ -194,6 +208,13 @@ def _reported(seen: Clue) -> Clue | None:
     text = seen.line
     if "Could not find response key" in text[:300]:
         return replace(seen, cause=causes.TEMPLATE, line="Could not find response key", raised=False)
+    if status := _POD_STATUS.match(text):
+        return replace(seen, cause=causes.of_pod(status[1]), fatal=True)
+    if "CUDA initialization: " in text and causes.of(text) is causes.DRIVER:
+        # Only a warning, but what fails next, without a GPU, follows from it.
+        return replace(seen, cause=causes.DRIVER, raised=False)
+    if _NO_COMPILER.search(text):
+        return replace(seen, cause=causes.COMPILER, raised=False)
     grave = _GRAVE.match(text)
     mild = _MILD.match(text)
     grave = grave if grave and not (mild and mild.end() < grave.end()) else None

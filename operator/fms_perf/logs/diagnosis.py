@@ -11,26 +11,13 @@ from fms_perf.logs.records import Loss
 from fms_perf.logs.scan import Scan
 from fms_perf.trial import INTERRUPTED, NOT_STARTED, Outcome
 
-_PLATFORM_ADVICE: dict[Outcome, str] = {
-    "host-oom": causes.HOST_OOM.advice,
-    "storage": causes.DISK.advice,
-    "timed-out": "Raise --timeout, or look at the end of the log for where it hung.",
-    "evicted": "The cluster took the pod away. Run it again.",
-    "image-not-pulled": "Check the image's name and the namespace's pull secret.",
-    "unschedulable": "Ask for fewer resources, or check node selectors, tolerations and quotas.",
-    "not-installed": "Check the package's name and version, and that the pod can reach a package index.",
-    "over-budget": "Raise --budget.",
-    "invalid-config": causes.SETTING.advice,
-    "dependency": causes.DEPENDENCY.advice,
-    "access": causes.ACCESS.advice,
-}
 _SIGNALS = {9: causes.KILLED, 7: causes.SHARED_MEMORY, 11: causes.CRASH, 4: causes.CRASH}
 _SIGNALS |= dict.fromkeys((1, 2, 15), causes.STOPPED)
 
 
 def told(outcome: Outcome, message: str) -> Clue:
     """What the platform or the entrypoint says."""
-    return Clue(Cause(outcome, Depth.RESOURCE, _PLATFORM_ADVICE.get(outcome, "")), message or outcome, -1)
+    return Clue(Cause(outcome, Depth.RESOURCE, causes.PLATFORM_ADVICE.get(outcome, "")), message or outcome, -1)
 
 
 def failure(scans: list[Scan], exit_code: int | None, outcome: Outcome | None, message: str) -> Clue | None:
@@ -38,12 +25,12 @@ def failure(scans: list[Scan], exit_code: int | None, outcome: Outcome | None, m
     if outcome in INTERRUPTED | NOT_STARTED or outcome == "host-oom":
         return told(outcome, message)
     finished = any(scan.finished for scan in scans)
-    found = [clue for scan in scans for clue in _unsurvived(scan, finished and not exit_code, exit_code == 0)]
+    errors = [clue for scan in scans for clue in _unsurvived(scan, finished and not exit_code, exit_code == 0)]
     if exit_code:
-        found += [*_in_termination_log(message), _exit_clue(exit_code, scans)]
-    if found and all(clue.cause.depth >= Depth.PEER for clue in found):
-        found += _earlier(scans, found)
-    root = min(found, key=lambda clue: (clue.cause.depth, not clue.raised), default=None)
+        errors += [*_in_termination_log(message), _exit_clue(exit_code, scans)]
+    if errors and all(clue.cause.depth >= Depth.PEER for clue in errors):
+        errors += _earlier(scans, errors)
+    root = min(errors, key=lambda clue: (clue.cause.depth, not clue.raised), default=None)
     if outcome not in (None, "ok", "error") and not (root and root.cause.depth <= Depth.EXCEPTION):
         return told(outcome, message)
     if not root and outcome == "error":
@@ -53,23 +40,23 @@ def failure(scans: list[Scan], exit_code: int | None, outcome: Outcome | None, m
 
 def _unsurvived(scan: Scan, finished: bool, exited_well: bool) -> list[Clue]:
     """Errors that no more training followed. One more record may, since streams and pods are not in step."""
-    found = [clue for clue in scan.clues if clue.cause is not causes.TEMPLATE]
+    errors = [clue for clue in scan.clues if clue.cause is not causes.TEMPLATE]
     end = scan.summaries[-1].position if scan.summaries and scan.finished else -1
     since = max(scan.progress[1 if finished else 0], end)
-    last = [clue for clue in found if clue.position > since and (clue.fatal or clue.position > scan.trainer.began)]
+    last = [clue for clue in errors if clue.position > since and (clue.fatal or clue.position > scan.trainer.began)]
     if exited_well or (finished and not scan.finished):
         return last if any(clue.fatal for clue in last) else []
     if finished:
         return last if any(clue.raised for clue in last) else []
     # Standard output may be written after the traceback, and pods' logs may have been joined in any order.
     last = [clue for clue in last if clue.raised or clue.position > scan.progress[1]]
-    return last or ([] if scan.finished else [clue for clue in found if clue.fatal])
+    return last or ([] if scan.finished else [clue for clue in errors if clue.fatal])
 
 
-def _earlier(scans: list[Scan], found: list[Clue]) -> list[Clue]:
+def _earlier(scans: list[Scan], errors: list[Clue]) -> list[Clue]:
     """Errors that seemed to be survived, for a run whose last errors are only consequences."""
-    unexplained = all(clue.cause.depth == Depth.LAUNCHER for clue in found)
-    writers = {clue.source for clue in found}
+    unexplained = all(clue.cause.depth == Depth.LAUNCHER for clue in errors)
+    writers = {clue.source for clue in errors}
     return [
         clue
         for scan in scans

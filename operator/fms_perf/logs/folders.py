@@ -30,7 +30,7 @@ def says_nothing(run: Measurement) -> bool:
 
 def read(folder: Path) -> Folder:
     """A run for each log. The files of one job's pods are one run, and a package list is that of every run."""
-    found = Folder()
+    result = Folder()
     packages: dict[str, str] = {}
     saved: list[Measurement] = []
     for paths in _grouped(folder):
@@ -41,16 +41,16 @@ def read(folder: Path) -> Folder:
         if says_nothing(runs[-1]) and runs[-1].packages:
             packages |= runs[-1].packages
         elif len(runs) == 1 and says_nothing(runs[0]):
-            found.passed_over += [str(path.relative_to(folder)) for path in paths]
+            result.passed_over += [str(path.relative_to(folder)) for path in paths]
         else:
-            (saved if paths[0].suffix == ".json" else found.runs).extend(runs)
+            (saved if paths[0].suffix == ".json" else result.runs).extend(runs)
     # train_results.json, all_results.json and trainer_state.json repeat each other, and the log.
-    logged = list(found.runs)
+    logged = list(result.runs)
     for run in saved:
-        if not any(_same_time(run, other, 1e-3 if other in logged else 0) for other in found.runs):
-            found.runs.append(run)
-    found.runs = [run.model_copy(update={"packages": run.packages or packages}) for run in found.runs]
-    return found
+        if not any(_same_time(run, other, 1e-3 if other in logged else 0) for other in result.runs):
+            result.runs.append(run)
+    result.runs = [run.model_copy(update={"packages": run.packages or packages}) for run in result.runs]
+    return result
 
 
 def _same_time(run: Measurement, other: Measurement, tolerance: float) -> bool:

@@ -26,8 +26,8 @@ def around(text: str, position: int) -> str:
 def split(line: str) -> tuple[str, str]:
     """The pod and rank that wrote a line, as far as its prefixes say, and what they wrote."""
     source, position = "", 0
-    while found := _PREFIX.match(line, position):
-        source, position = source + (found[1] or "").strip(), found.end()
+    while prefix := _PREFIX.match(line, position):
+        source, position = source + (prefix[1] or "").strip(), prefix.end()
     rest = line[position:].removeprefix("\ufeff").rstrip()
     if "\r" not in rest and " [" not in rest:
         return source, rest

@@ -1,4 +1,4 @@
-"""Installed packages, from `pip freeze`, `pip list` and pip's own report of an installation."""
+"""Installed packages, from pip's and conda's lists, pip's report of an installation, and blocks of versions."""
 
 import re
 from itertools import islice
@@ -11,31 +11,54 @@ from fms_perf.redaction import redacted
 _NAME = r"([A-Za-z0-9][\w.-]{0,99})"
 _VERSION = r"(\d[\w.+!-]{0,99})"
 _CANDIDATE = re.compile(r"==(?=\d[\w.+!-]{0,99}+[ \t]*(?:[\r\n;#\\]|$))")
-_PINNED = re.compile(rf"{_NAME}(?:\[[\w,.-]+\])?===?{_VERSION}(?: *[;#\\].*)?")
+_PINNED = re.compile(rf"(?:\[pip3?\] |- )?{_NAME}(?:\[[\w,.-]+\])?===?{_VERSION}(?: *[;#\\].*)?")
 _DIRECT = re.compile(rf"{_NAME} @ (\w[\w+]*://\S+)|-e (\w[\w+]*://[^\s#]+)#egg={_NAME}\S*")
 _WHEEL = re.compile(r"/[\w.]+-(\d[\w.+!]*)-[^/]*\.whl")
 _LISTED = re.compile(rf"{_NAME} +{_VERSION}(?: +\S+)*")
-_LIST_HEAD = re.compile(r"Package +Version")
+_LIST_HEAD = re.compile(r"(?:Package|# Name) +Version")
+_CONDA = re.compile(rf"\[conda\] {_NAME} +{_VERSION}|(?:- )?{_NAME}={_VERSION}=\w+$")
+# As `transformers-cli env`, `collect_env` and `ds_report` write it: PyTorch version (GPU?): 2.6.0 (True)
+_STATED = re.compile(
+    rf"(?:[-*] )?`?{_NAME}`? [vV]ersion(?: \([^)]*\))?(?: ?[:=]| \.{{3,}}) *`?v?{_VERSION}`?(?: \(.*\))?"
+)
+_NOT_PACKAGES = {"python", "cuda", "cudnn", "nccl", "driver", "gcc", "clang", "cmake", "libc", "nvcc", "os", "kernel"}
+_SPELLINGS = {"pytorch": "torch"}
 _INSTALLED = re.compile(r"Successfully installed ")
 _MOST = 5000
 
 
 def find(block: str) -> dict[str, str]:
     """Versions by canonical name. Only a line that is nothing but a requirement counts, not one that mentions one."""
-    found: list[tuple[int, str, str]] = []
+    versions = _in_conda_lines(block) if "conda" in block or "=py" in block else []
     pinned = [match.start() for match in islice(_CANDIDATE.finditer(block), _MOST)] if "==" in block else []
     for position in pinned:
         if match := _PINNED.fullmatch(_line(block, position)):
-            found.append((position, match[1], match[2]))
-    if found:
-        found += _direct(block)
+            versions.append((position, match[1], match[2]))
+    if versions:
+        versions += _direct(block)
+    if "ersion" in block:
+        versions += _stated(block)
     if "Version" in block:
-        found += _listed(block)
+        versions += _listed(block)
     for report in islice(_INSTALLED.finditer(block), 100) if "Successfully installed " in block else ():
         if (line := _line(block, report.start())).startswith(report[0]):
             installed = re.findall(rf"(?<= ){_NAME}-(\d[\w.+!]*)(?= |$)", line)
-            found += [(report.start(), name, version) for name, version in installed]
-    return {canonicalize_name(name): version for _, name, version in sorted(found)}
+            versions += [(report.start(), name, version) for name, version in installed]
+    named = ((canonicalize_name(name), version) for _, name, version in sorted(versions))
+    return {_SPELLINGS.get(name, name): version for name, version in named}
+
+
+def _stated(block: str) -> list[tuple[int, str, str]]:
+    """These give way to a list of packages, which comes from the package manager itself."""
+    places = islice(re.finditer(r"ersion(?: \(| ?[:=]| \.\.)", block), 200)
+    matches = (_STATED.fullmatch(_line(block, place.start())) for place in places)
+    return [(-2, match[1], match[2]) for match in matches if match and match[1].lower() not in _NOT_PACKAGES]
+
+
+def _in_conda_lines(block: str) -> list[tuple[int, str, str]]:
+    places = islice(re.finditer(r"\[conda\] |=\d[\w.+!]{0,99}+=\w", block), _MOST)
+    matches = (_CONDA.match(_line(block, place.start())) for place in places)
+    return [(-1, match[1] or match[3], match[2] or match[4]) for match in matches if match]
 
 
 def _line(block: str, position: int) -> str:
@@ -44,20 +67,22 @@ def _line(block: str, position: int) -> str:
 
 def _direct(block: str) -> list[tuple[int, str, str]]:
     """A package that was installed from a wheel has that wheel's version; for any other, its address stands in."""
-    found = []
+    versions = []
     for candidate in islice(re.finditer("://", block), _MOST):
         if match := _DIRECT.fullmatch(_line(block, candidate.start())):
             address = (match[2] or match[3]).partition("#")[0].replace("%2B", "+")
             wheel = _WHEEL.search(address)
-            found.append((candidate.start(), match[1] or match[4], wheel[1] if wheel else redacted(address)))
-    return found
+            versions.append((candidate.start(), match[1] or match[4], wheel[1] if wheel else redacted(address)))
+    return versions
 
 
 def _listed(block: str) -> list[tuple[int, str, str]]:
-    found = []
+    versions = []
     for head in islice(_LIST_HEAD.finditer(block), 20):
-        for line in block[head.start() :].split("\n", _MOST)[2:]:
-            if not (match := _LISTED.fullmatch(lines.split(line[:500])[1])):
+        for line in block[head.start() :].split("\n", _MOST)[1:]:
+            written = lines.split(line[:500])[1]
+            if match := _LISTED.fullmatch(written):
+                versions.append((head.start(), match[1], match[2]))
+            elif not written.startswith(("-", "_")):  # the rule under the heading, or conda's own packages
                 break
-            found.append((head.start(), match[1], match[2]))
-    return found
+    return versions

@@ -1,4 +1,4 @@
-"""Puts what the readers found in the logs of one run together."""
+"""Puts what the readers saw in the logs of one run together."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fms_perf.errors import UsageError
-from fms_perf.logs import blocks, causes, diagnosis, trainer
+from fms_perf.logs import blocks, causes, diagnosis, memory, pace, steps, timing
 from fms_perf.logs.causes import Depth
 from fms_perf.logs.clues import Clue
 from fms_perf.logs.probe import Records
@@ -15,6 +15,7 @@ from fms_perf.logs.scan import Scan
 from fms_perf.redaction import redacted
 from fms_perf.trial import INTERRUPTED, Measurement, Note, Outcome, Rank
 
+SEVERAL_RUNS = "several-runs"
 _LONGEST_EVIDENCE = 400
 
 
@@ -39,30 +40,62 @@ def read_file(path: Path, name: str = "") -> list[Measurement]:
         raise UsageError(f"{name} is empty. For a pod that restarted, try `kubectl logs --previous`.")
     known = probe.seen or scan.summaries or scan.format.series.last or scan.clues or scan.packages
     if not known and ("\0" in scan.opening or scan.opening.count("\ufffd") > len(scan.opening) / 10):
-        raise UsageError(f"{name} is binary, not UTF-8 text. Unpack it, or if it is UTF-16, save it as UTF-8.")
+        raise UsageError(f"{name} is binary, not UTF-8 or UTF-16 text. Unpack it first.")
     last = _measurement([scan], probe, None, None, "")
-    earlier = [] if probe.seen else scan.summaries[:-1] if scan.finished else scan.summaries
-    return [*(_earlier_run(summary.values, last.packages) for summary in earlier), last]
+    shared = {"packages": last.packages, "environment": last.environment}
+    return [*(run.model_copy(update=shared) for run in (() if probe.seen else _earlier_runs(scan))), last]
 
 
-def _earlier_run(summary: dict[str, float], packages: dict[str, str]) -> Measurement:
-    clue = diagnosis.divergence([], summary.get("train_loss"))
-    return Measurement(**_summarised(summary), **_failed(clue), packages=packages)
+def read_records(records: list[str]) -> Measurement:
+    """A run from its step records alone, which do not say how it ended."""
+    lines = steps.StepLines()
+    lines.add(records, "\n".join(records), 0, search=True)
+    rows = lines.runs[-1] if lines.runs else []
+    clue = Clue(causes.CUT_OFF, "A curve does not say whether its run got to the end.", -1)
+    return Measurement(**(_of_rows(rows) if rows else {}), **_failed(clue))
+
+
+def _of_rows(rows: list[steps.Row]) -> dict[str, Any]:
+    fields = pace.of(rows)
+    peaks = memory.peaks(memory.in_records(row.record for row in rows))
+    return fields | {"ranks": [fields["ranks"][0].model_copy(update=peaks)], "steps": len(rows)}
+
+
+def _earlier_runs(scan: Scan) -> Iterator[Measurement]:
+    summaries = scan.summaries[:-1] if scan.finished else scan.summaries
+    readings = scan.memory() if summaries else []
+    for index, summary in enumerate(summaries):
+        metrics = _finite(summary.values)
+        peaks = memory.peaks(_of_run(scan, readings, index)) | memory.of_trainer(metrics)
+        clue = diagnosis.divergence([], summary.values.get("train_loss"))
+        yield Measurement(metrics=metrics, ranks=[Rank.model_validate(peaks)] * bool(peaks), **_failed(clue))
+    for rows in scan.steps.runs[:-1] if not scan.summaries and scan.format is scan.steps else ():
+        # Without a number of planned steps, a run is whole if it got as far as the last.
+        whole = steps.reaches_the_end(rows) or (scan.finished and rows[-1].step >= scan.steps.last[-1].step)
+        cut_off = Clue(causes.CUT_OFF, f"It starts over after step {rows[-1].step:,}.", -1)
+        yield Measurement(**_of_rows(rows), **_failed(None if whole else cut_off))
+
+
+def _of_run(scan: Scan, readings: list[memory.Reading], index: int) -> list[memory.Reading]:
+    """What is printed after a summary belongs to its run, until the next run's training or summary."""
+
+    def run_of(position: int) -> int:
+        later = [place for place, summary in enumerate(scan.summaries) if summary.position > position]
+        if not later:
+            return len(scan.summaries) - 1
+        following = scan.summaries[later[0]]
+        on_its_own_line = following.last_step < 0 or position < following.last_step
+        return max(0, later[0] - on_its_own_line)
+
+    return [reading for reading in readings if run_of(reading.position) == index]
 
 
 def _measurement(
     scans: list[Scan], probe: Records, exit_code: int | None, outcome: Outcome | None, message: str
 ) -> Measurement:
     summary = next((scan.summaries[-1].values for scan in scans if scan.summaries and scan.finished), {})
-    found: dict[str, Any] = _summarised(summary)
-    found["packages"] = {name: version for scan in reversed(scans) for name, version in scan.packages.items()}
-    trained = max(scans, key=lambda scan: scan.format.series.count(), default=None)
-    if trained:
-        found |= trained.format.fields() | {"steps": trained.format.series.count()}
+    trained = max(scans, key=lambda scan: scan.format.count(), default=None)
     probed = probe.fields()
-    found |= probed | {"metrics": found["metrics"] | probed.get("metrics", {})}
-    if trained and not probe.seen:
-        found["notes"] = list(_notes(trained))
 
     exit_code = probe.exit_code if exit_code is None else probe.exit_code or exit_code
     if probe.finished and outcome not in INTERRUPTED:
@@ -74,11 +107,48 @@ def _measurement(
     if not clue or (clue.cause.outcome in ("error", "incomplete") and clue.cause.depth >= Depth.EXCEPTION):
         clue = _untrained(trained, summary, probed.get("ranks", [])) or clue
     if not clue and not probe.finished and not _ended(scans, bool(probed.get("probed")), exit_code):
-        steps = found.get("steps", 0)
-        clue = Clue(causes.CUT_OFF, f"The log ends after {steps:,} training records, before the end of training.", -1)
-    if trained and not probe.seen and not (clue and clue.cause.outcome != "incomplete"):
-        found |= _by_the_bar(trained, found, unfinished=bool(clue))
-    return Measurement(**found, **_failed(clue))
+        count = probed.get("steps") or (trained.format.count() if trained else 0)
+        clue = Clue(causes.CUT_OFF, f"The log ends after {count:,} training records, before the end of training.", -1)
+
+    fields: dict[str, Any] = {"metrics": {}}
+    if trained:
+        failed = bool(clue and clue.cause.outcome != "incomplete")
+        fields = _printed(trained, _finite(summary), by_bar=not probe.seen and not failed, probed="probed" in probed)
+    fields["packages"] = {name: version for scan in reversed(scans) for name, version in scan.packages.items()}
+    if trained and not probe.seen:
+        fields |= {"environment": trained.environment, "notes": [*_notes(trained), *fields.get("notes", ())]}
+    fields |= probed | {"metrics": fields["metrics"] | probed.get("metrics", {})}
+    return Measurement(**fields, **_failed(clue))
+
+
+def _printed(scan: Scan, summary: dict[str, float], *, by_bar: bool, probed: bool) -> dict[str, Any]:
+    """What the trainer itself says about its last run. Speed is the summary's, else the step lines', else the bar's."""
+    fields: dict[str, Any] = {"metrics": summary, "steps": scan.format.count(), "planned_steps": scan.format.planned}
+    if probed:
+        return fields
+    rank = Rank()
+    if scan.steps.runs and not summary:
+        fields |= pace.of(scan.steps.runs[-1])
+        rank = fields["ranks"][0]
+    if by_bar and (summary or not (rank.seconds or fields["metrics"])) and (timed := timing.of(scan, summary)):
+        rank = Rank(seconds=timed.seconds)
+        planned = scan.bar.total if scan.bar else fields["planned_steps"]
+        fields |= {"arguments": timed.arguments, "notes": timed.notes, "planned_steps": planned}
+    if rank.seconds or fields["metrics"] or fields["steps"]:
+        rank = rank.model_copy(update=memory.peaks(_memory(scan)) | memory.of_trainer(summary))
+    return fields | {"ranks": [rank] if rank != Rank() else []}
+
+
+def _memory(scan: Scan) -> list[memory.Reading]:
+    if len(scan.summaries) > 1:
+        return _of_run(scan, scan.memory(), len(scan.summaries) - 1)
+    if len(scan.steps.runs) > 1:
+        return list(memory.in_records(row.record for row in scan.steps.runs[-1]))
+    readings = scan.memory()
+    for series in scan.steps.series, scan.trainer.series:
+        if series.last and "mem" in series.last[-1].lower():
+            readings += memory.in_records([*series.first, *series.last])
+    return readings
 
 
 def _failed(clue: Clue | None) -> dict[str, Any]:
@@ -89,42 +159,16 @@ def _failed(clue: Clue | None) -> dict[str, Any]:
     return {"outcome": clue.cause.outcome, "evidence": evidence, "advice": clue.cause.advice or None}
 
 
-def _summarised(values: dict[str, float]) -> dict[str, Any]:
-    metrics = {name: value for name, value in values.items() if math.isfinite(value)}
-    return {"metrics": metrics, "ranks": trainer.memory(metrics)}
+def _finite(values: dict[str, float]) -> dict[str, float]:
+    return {name: value for name, value in values.items() if math.isfinite(value)}
 
 
 def _notes(scan: Scan) -> Iterator[Note]:
-    if len(scan.summaries) > 1:
-        message = f"The log holds the summaries of {len(scan.summaries):,} runs. Figures are those of the last."
-        yield Note(kind="several-runs", message=message)
-    reader = scan.format
-    if reader is not scan.trainer and (not reader.series.kept_all or len(reader.series.first) > MOST_STEPS):
+    if (runs := len(scan.summaries) or len(scan.steps.runs)) > 1:
+        yield Note(kind=SEVERAL_RUNS, message=f"The log holds {runs:,} runs. Figures are those of the last.")
+    series = scan.steps.series
+    if scan.format is scan.steps and (not series.kept_all or len(series.first) > MOST_STEPS):
         yield Note(kind="long-log", message="Its step times and losses are from the first part of this long log only.")
-    if scan.trainer.resumed:
-        yield Note(kind="resumed", message="It resumed from a checkpoint, so its printed rates may count old steps.")
-
-
-def _by_the_bar(scan: Scan, found: dict[str, Any], *, unfinished: bool) -> dict[str, Any]:
-    """The pace of a Trainer that printed no summary, or whose summary counts steps that it did not make."""
-    bar, metrics = scan.bar, found["metrics"]
-    if not bar or scan.format is not scan.trainer:
-        return {}
-    runtime = metrics.get("train_runtime", bar.seconds)
-    claimed = runtime * metrics.get("train_steps_per_second", 0)
-    stopped = (
-        bar.step < 0.9 * bar.total
-        and math.isclose(claimed, bar.total, rel_tol=0.05)
-        and bar.seconds > runtime * 0.97 - 1
-    )
-    if not (unfinished or stopped):
-        return {}
-    rank = (found["ranks"] or [Rank()])[0].model_copy(
-        update={"seconds": [runtime / bar.step] * min(bar.step, MOST_STEPS)}
-    )
-    message = f"It stopped at step {bar.step:,} of {bar.total:,}, but its printed rates count them all."
-    notes = [*found.get("notes", ()), *[Note(kind="stopped-early", message=message)] * stopped]
-    return {"ranks": [rank], "planned_steps": bar.total, "notes": notes}
 
 
 def _untrained(scan: Scan | None, summary: dict[str, float], ranks: list[Rank]) -> Clue | None:
@@ -150,5 +194,7 @@ def _ended(scans: list[Scan], probed: bool, exit_code: int | None) -> bool:
 
 
 def _is_package_list(scan: Scan) -> bool:
+    if scan.environment.gpu and scan.packages and not (scan.format.series.last or scan.bar):
+        return True
     written = [line for line in scan.opening.splitlines() if line.strip() and not line.lstrip().startswith("#")]
     return not scan.format.series.last and len(scan.packages) >= max(1, 0.8 * len(written))

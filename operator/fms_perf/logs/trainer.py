@@ -4,11 +4,9 @@ import math
 import re
 from dataclasses import dataclass
 from itertools import takewhile
-from typing import Any
 
 from fms_perf.logs import lines
 from fms_perf.logs.records import NUMBER, Loss, Series, fields
-from fms_perf.trial import Rank
 
 _BANNER = "***** train metrics *****"
 _ROW = re.compile(
@@ -16,6 +14,7 @@ _ROW = re.compile(
 )
 _PLANNED = re.compile(r'Total optimization steps = ([\d,]{1,15})|"max_steps": ?"?(\d{1,12})')
 _DONE = re.compile(r'"global_step": ?"?(\d{1,12})')
+_RESUMED = re.compile(r"Continuing training from global step (\d{1,12})|Continuing training from checkpoint")
 _SCALES = {"GF": 2**30, "MB": 2**20, None: 1}
 _MOST_SUMMARIES = 4096
 
@@ -25,14 +24,24 @@ class Summary:
     values: dict[str, float]
     source: str
     position: int
-    is_block: bool = False
+    form: str = ""
+    """How it is written: as a block, in JSON or as a Python dictionary."""
+    last_step: int = -1
+    """Where the last training record in front of it is."""
 
-    def repeats(self, other: "Summary") -> bool:
-        """Whether this is the same run again: from another rank, or in another form."""
-        ours, theirs = self.values["train_runtime"], other.values["train_runtime"]
-        losses = self.values.get("train_loss", math.nan), other.values.get("train_loss", math.nan)
+    def repeats(self, earlier: "list[Summary]") -> bool:
+        """Whether this is the run of those summaries again: from another rank, or in another form."""
+        peers = [other for other in earlier if other.source == self.source]
+        if not peers:
+            return True
+        ours, theirs = self.values["train_runtime"], peers[0].values["train_runtime"]
+        losses = self.values.get("train_loss", math.nan), peers[0].values.get("train_loss", math.nan)
         same_loss = any(map(math.isnan, losses)) or math.isclose(*losses, rel_tol=1e-3, abs_tol=1e-4)
-        return self.source != other.source or (same_loss and math.isclose(ours, theirs, rel_tol=0.02, abs_tol=0.01))
+        if all(other.form != self.form for other in peers) or 0 <= self.last_step < earlier[0].position:
+            tolerance = 0.02  # one stretch of training is one run
+        else:  # the logs of a run's pods may have been joined; summaries alone were pasted, one for each run
+            tolerance = 0.001 if self.last_step >= 0 else 0
+        return same_loss and abs(ours - theirs) <= tolerance * ours + 0.01 * bool(tolerance)
 
 
 class Trainer:
@@ -41,11 +50,14 @@ class Trainer:
         self.planned: int | None = None
         self.began = -1
         """Where training was last announced."""
-        self.resumed = False
+        self.resumed_from: int | None = None
+        """The step of the checkpoint that it says it resumed from, or 0 if it does not name it."""
         self._done: int | None = None
+        self._last_steps: list[int] = []
         self._summaries: list[Summary] = []
 
     def add(self, dictionaries: list[str], block: str, offset: int) -> None:
+        self._last_steps = list(self.series.positions)
         steps = [text for text in dictionaries if "'loss': " in text and "'epoch': " in text]
         if len(steps) < len(dictionaries):
             steps += [text for text in dictionaries if '"loss":' in text and '"epoch":' in text]
@@ -54,7 +66,7 @@ class Trainer:
             for text in [
                 text for text in dictionaries if ("loss" in text or "train_runtime" in text) and text not in known
             ]:
-                if "train_runtime" in text and _is_summary(values := fields(text)):
+                if "train_runtime" in text and _is_summary(values := _summary_fields(text)):
                     self._add_summaries(values, text, block, offset)
                 elif "learning_rate" in text and "loss" in fields(text):
                     steps.append(text)
@@ -62,6 +74,9 @@ class Trainer:
             self.series.add(steps, block, offset)
         if "*" in block:
             self._add_banners(block, offset)
+        if not self.series.last or "*" in block or offset < 1 << 20:
+            for resumed in _RESUMED.finditer(block, max(0, self.began - offset)):
+                self.resumed_from = int(resumed[1] or 0)
         if done := _DONE.search(block, 0, 2000):
             self._done = int(done[1])
         if self._done is not None and (planned := _PLANNED.search(block)):
@@ -70,21 +85,30 @@ class Trainer:
     def _add_summaries(self, values: dict[str, float], text: str, block: str, offset: int) -> None:
         if len(self._summaries) < _MOST_SUMMARIES:
             after = self._summaries[-1].position + 1 - offset if self._summaries else 0
-            position = max(0, block.find(text, max(0, after)))
+            position = block.find(text, max(0, after))
+            position = position if position >= 0 else max(0, block.rfind("train_runtime"))
             source = lines.split(lines.around(block, position))[0]
-            self._summaries.append(Summary(values, source, offset + position))
+            form = "json" if '"' in text else "python"
+            self._summaries.append(
+                Summary(values, source, offset + position, form, self._step_before(block, position, offset))
+            )
 
     def _add_banners(self, block: str, offset: int) -> None:
-        if (began := block.find("***** Running training")) >= 0:
+        if (began := block.rfind("***** Running training")) >= 0:
             self.began = offset + began
-            self.resumed = "Continuing training from" in block[began : began + 4000]
+            self.resumed_from = None
             if planned := _PLANNED.search(block, began):
                 self.planned = int((planned[1] or planned[2]).replace(",", "") or 0) or None
         position = -1
         while len(self._summaries) < _MOST_SUMMARIES and (position := block.find(_BANNER, position + 1)) >= 0:
             source = lines.split(lines.around(block, position))[0]
             if _is_summary(values := _block(block[position : position + 8000], source)):
-                self._summaries.append(Summary(values, source, offset + position, is_block=True))
+                last_step = self._step_before(block, position, offset)
+                self._summaries.append(Summary(values, source, offset + position, "block", last_step))
+
+    def _step_before(self, block: str, position: int, offset: int) -> int:
+        near = max(block.rfind(key, 0, position) for key in ("'loss': ", '"loss":'))
+        return offset + near if near >= 0 else max([-1, *(at for at in self._last_steps if at < offset)])
 
     @property
     def finished(self) -> bool:
@@ -95,29 +119,26 @@ class Trainer:
         """One summary for each run in the log: the master's figures, at the place of the first copy."""
         groups: list[list[Summary]] = []
         for summary in sorted(self._summaries, key=lambda summary: summary.position):
-            peers = [other for other in groups[-1] if other.source == summary.source] if groups else []
-            if groups and summary.repeats(peers[0] if peers else groups[-1][0]):
+            if groups and summary.repeats(groups[-1]):
                 groups[-1].append(summary)
             else:
                 groups.append([summary])
         return [_merged(group) for group in groups]
 
     def losses(self) -> list[Loss]:
-        found = [(fields(record), record) for record in self.series.last]
-        return [Loss(value=it.get("loss"), gradient=it.get("grad_norm"), record=record) for it, record in found]
+        last = [(fields(record), record) for record in self.series.last]
+        return [Loss(value=it.get("loss"), gradient=it.get("grad_norm"), record=record) for it, record in last]
 
-    def fields(self) -> dict[str, Any]:
-        return {"planned_steps": self.planned}
+    def count(self) -> int:
+        return self.series.count()
 
 
-def memory(metrics: dict[str, float]) -> list[Rank]:
-    """Peak memory, from the keys that `skip_memory_metrics: false` adds."""
-    peaks = {}
-    for device, name in ("gpu", "peak_gpu_memory"), ("cpu", "peak_host_memory"):
-        keys = f"before_init_mem_{device}", f"init_mem_{device}_alloc_delta", f"train_mem_{device}_alloc_delta"
-        if (peak := metrics.get(f"train_mem_{device}_peaked_delta")) is not None:
-            peaks[name] = int(peak + sum(metrics.get(key, 0) for key in keys))
-    return [Rank.model_validate(peaks)] if peaks else []
+def _summary_fields(text: str) -> dict[str, float]:
+    """W&B puts `train/` in front of the Trainer's names."""
+    values = fields(text)
+    return {name.removeprefix("train/"): value for name, value in values.items()} | {
+        name: value for name, value in values.items() if not name.startswith("train/")
+    }
 
 
 def _is_summary(values: dict[str, float]) -> bool:
@@ -128,10 +149,10 @@ def _is_summary(values: dict[str, float]) -> bool:
 def _merged(group: list[Summary]) -> Summary:
     master = min((summary.source for summary in group), key=lines.master_first)
     values: dict[str, float] = {}
-    for summary in sorted(group, key=lambda summary: summary.is_block):
+    for summary in sorted(group, key=lambda summary: summary.form == "block"):
         if summary.source == master:
             values = summary.values | values
-    return Summary(values, master, group[0].position)
+    return Summary(values, master, group[0].position, last_step=group[0].last_step)
 
 
 def _block(text: str, source: str) -> dict[str, float]:

@@ -42,22 +42,24 @@ def blocks(result: Result) -> list[Block]:
     counts = Counter(cell.status for cell in cells)
     tally = ", ".join(f"{counts[status]:,} {words}" for status, words in _STATUSES.items() if status in counts)
     total = units.count(len(cells), "cell") + ", counting each variant" * several
-    found: list[Block] = [Heading("Cells"), Paragraph(f"{total}: {tally}.")]
+    shown_blocks: list[Block] = [Heading("Cells"), Paragraph(f"{total}: {tally}.")]
     entries = list(zip(keys, cells, strict=True))
 
     troubled = [(key, cell) for key, cell in entries if cell.outcome and cell.reason]
     if troubled:
-        found += table(troubled, ["status", "cause"], lambda cell: [cell.status, cell.reason or ""])
+        shown_blocks += table(troubled, ["status", "cause"], lambda cell: [cell.status, cell.reason or ""])
     for status in "invalid", "left-out", "not-run":
         reasons = [(cell.key, cell.reason) for cell in cells if cell.status == status and not cell.outcome]
-        found += _by_reason(_STATUSES[status].capitalize(), reasons)
+        shown_blocks += _by_reason(_STATUSES[status].capitalize(), reasons)
     if ran := [(key, cell) for key, cell in entries if cell.status == "ran"]:
         measured = [name for name in _FIGURES if any(name in cell.metrics for _, cell in ran)]
         header = [_FIGURES[name][0] for name in measured]
-        found += table(ran, header, lambda cell: [_figure(cell, name) for name in measured])
+        shown_blocks += table(ran, header, lambda cell: [_figure(cell, name) for name in measured])
         if tight := sum(cell.metrics.get("gpu_headroom", 1) < _TIGHT for _, cell in ran):
-            found.append(Paragraph(f"Under {_TIGHT:.0%} of the GPU's memory is left in {units.count(tight, 'cell')}."))
-    return found
+            shown_blocks.append(
+                Paragraph(f"Under {_TIGHT:.0%} of the GPU's memory is left in {units.count(tight, 'cell')}.")
+            )
+    return shown_blocks
 
 
 def _figure(cell: CellResult, name: str) -> str:
@@ -71,20 +73,20 @@ def table(entries: Sequence[Entry], header: Sequence[str], values: Callable[[Any
     for key, item in entries:
         parts[shown(next(iter(key.values()), ""))].append((key, item))
     worth_cutting = _LONG < len(entries) <= BRIEF and len(parts) * 4 <= len(entries)
-    found: list[Block] = []
+    shown_blocks: list[Block] = []
     for part in parts.values() if worth_cutting else [entries]:
         texts = [{name: shown(value) for name, value in key.items()} for key, _ in part]
         names = list(dict.fromkeys(name for key in texts for name in key))
         shared = [name for name in names if len(part) > 1 and len({key.get(name) for key in texts}) == 1]
         names = [name for name in names if name not in shared]
         if shared:
-            found.append(Paragraph(f"With {units.cell({name: texts[0][name] for name in shared})}:"))
+            shown_blocks.append(Paragraph(f"With {units.cell({name: texts[0][name] for name in shared})}:"))
         short = [name.removeprefix("workload.").removeprefix("args.") for name in names]
         rows = [
             [*(key.get(name, "") for name in names), *values(item)] for key, (_, item) in zip(texts, part, strict=True)
         ]
-        found.append(Table([*short, *header], rows, brief=BRIEF))
-    return found
+        shown_blocks.append(Table([*short, *header], rows, brief=BRIEF))
+    return shown_blocks
 
 
 def _by_reason(title: str, reasons: Iterable[tuple[Mapping[str, Any], str | None]]) -> list[Block]:

@@ -6,10 +6,12 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 
+from fms_perf import tables
 from fms_perf.report.text import plain
+from fms_perf.result.cells import keyed
 from fms_perf.result.model import Result
+from fms_perf.result.order import speed
 from fms_perf.result.table import Row, TableDiff
-from fms_perf.spec.matrix import shown
 
 _FORMULA = re.compile(r"[=@\t\r]|[-+](?![\d.]+(e[-+]?\d+)?%?$)")
 
@@ -29,12 +31,12 @@ def _inert(cell: str) -> str:
 
 
 def of_records(records: Sequence[Mapping[str, object]]) -> str:
-    header = list(dict.fromkeys(name for record in records for name in record))
+    header = tables.header_of(records)
     return write(header, ([record.get(name) for name in header] for record in records))
 
 
 def csv_text(result: Result) -> str:
-    if result.table and not result.cells:
+    if result.table and result.kind == "tables":
         return _compared_rows(result.table)
     return of_records(records(result) or [{"verdict": result.verdict, "error": result.error}])
 
@@ -54,35 +56,37 @@ def records(result: Result) -> Sequence[Mapping[str, object]]:
 
 
 def _variants(result: Result) -> Iterable[dict[str, object]]:
-    found: dict[str, dict[str, object]] = {}
+    rows: dict[str, dict[str, object]] = {}
     for each in result.comparisons:
         for side, name in enumerate((each.baseline, each.candidate)):
-            key = {path: shown(value) for path, value in each.cell.items()} | {"variant": name}
             figures = {metric: (it.baseline, it.candidate)[side] for metric, it in each.metrics.items()}
-            row: dict[str, object] = {**key, "outcome": each.outcomes[side], "runs": each.pairs, **figures}
-            if side:
-                speed = each.metrics.get("step_time") or each.metrics.get("run_time")
-                row |= {"change": speed and speed.change, "verdict": each.verdict}
-            if figures or repr(key) not in found:
-                found[repr(key)] = row
-    return found.values()
+            row: dict[str, object] = {"variant": name, "outcome": each.outcomes[side], "runs": each.pairs, **figures}
+            own = speed(each)
+            row |= (
+                {"change": own and own.change, "verdict": each.verdict} if side else {"change": None, "verdict": None}
+            )
+            if side and each.causes:
+                row["cause"] = " ".join(cause.summary for cause in each.causes)
+            if figures or repr((each.cell, name)) not in rows:
+                rows[repr((each.cell, name))] = keyed(each.cell, row)
+    return rows.values()
 
 
 def _concurrent(result: Result) -> Iterator[dict[str, object]]:
     for each in result.interference:
-        key = {path: shown(value) for path, value in each.cell.items()} | {"variant": each.variant, "model": each.model}
         for jobs, step_time in (1, each.slowdown.baseline), (each.jobs, each.slowdown.candidate):
-            yield {**key, "jobs": jobs, "runs": each.rounds, "step_time": step_time}
+            row = {"variant": each.variant, "model": each.model, "jobs": jobs, "runs": each.rounds}
+            yield keyed(each.cell, row | {"step_time": step_time})
 
 
 def _compared_rows(diff: TableDiff) -> str:
     names = list(dict.fromkeys(name for row in diff.rows for name in row["metrics"]))
 
     def cells(row: Row) -> list[object]:
-        found: list[object] = [*row["key"].values(), row["status"], row["reason"]]
+        values: list[object] = [*row["key"].values(), row["status"], row["reason"]]
         for it in map(row["metrics"].get, names):
-            found += (it["baseline"], it["candidate"], it["change"]) if it else (None, None, None)
-        return found
+            values += (it["baseline"], it["candidate"], it["change"]) if it else (None, None, None)
+        return values
 
     figures = [f"{name}_{part}" for name in names for part in ("baseline", "candidate", "change")]
     return write([*diff.key, "status", "reason", *figures], map(cells, diff.rows))

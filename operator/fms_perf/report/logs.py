@@ -1,4 +1,4 @@
-"""What `parse` found in each log."""
+"""What `parse` read in each log."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -6,12 +6,13 @@ from typing import Any
 
 from fms_perf import report, units
 from fms_perf.judge.measuring import figures
+from fms_perf.judge.recorded import lengths
 from fms_perf.report import export
 from fms_perf.report.blocks import Block, Bullets, Table
 from fms_perf.trial import Measurement
 
 Parsed = Sequence[tuple[str, Measurement]]
-_IN_JSON = {"outcome", "evidence", "advice", "metrics", "steps", "planned_steps", "packages", "notes"}
+_IN_JSON = {"outcome", "evidence", "advice", "metrics", "steps", "planned_steps", "packages", "environment", "notes"}
 _FIGURES = ("step_time", "gpu_memory", "host_memory", "loss")
 
 
@@ -21,7 +22,12 @@ def render(parsed: Parsed, output: str) -> str:
     if output == "csv":
         return export.of_records(
             [
-                {"file": name, "outcome": run.outcome, "steps": run.steps, **(run.metrics or _figures(run))}
+                {
+                    "file": name,
+                    "outcome": run.outcome,
+                    "steps": run.steps,
+                    **(run.metrics if "train_runtime" in run.metrics else _figures(run)),
+                }
                 for name, run in parsed
             ]
         )
@@ -33,16 +39,17 @@ def _entry(name: str, run: Measurement) -> dict[str, Any]:
 
 
 def _figures(run: Measurement) -> dict[str, float]:
-    found = figures.of(run).known()
-    return {name: found[name] for name in _FIGURES if name in found}
+    known = figures.of(run).known()
+    own = {name: known[name] for name in _FIGURES if name in known}
+    return own if "step_time" in own else lengths.rates(run) | own
 
 
 def _blocks(parsed: Parsed) -> Iterator[Block]:
-    found = [figures.of(run).known() for _, run in parsed]
-    names = [name for name in ("run_time", *_FIGURES) if any(name in own for own in found)]
+    shown = [{"run_time": figures.of(run).run_time, **_figures(run)} for _, run in parsed]
+    names = [name for name in ("run_time", *lengths.RATES, *_FIGURES) if any(own.get(name) for own in shown)]
     rows = [
         [file, run.outcome, f"{run.steps:,}", *(units.figure(name, own.get(name)) for name in names)]
-        for (file, run), own in zip(parsed, found, strict=True)
+        for (file, run), own in zip(parsed, shown, strict=True)
     ]
     yield Table(["file", "outcome", "records", *map(units.label, names)], rows)
     if remarks := [f"{file}: {remark}" for file, run in parsed for remark in _remarks(run)]:

@@ -27,7 +27,7 @@ def blocks(result: Result) -> list[Block]:
     before, after = (sum(row["runs"][side] for row in diff.rows) for side in (0, 1))
     tally = ", ".join(f"{count:,} {status}" for status, count in diff.counts.items() if count)
     key = f", matched by {', '.join(diff.key)}" if diff.key else ""
-    found: list[Block] = [
+    shown: list[Block] = [
         Paragraph(f"{diff.verdict.capitalize()}: {_sentence(diff)}", diff.verdict),
         *_rows(diff),
         Paragraph(
@@ -36,12 +36,12 @@ def blocks(result: Result) -> list[Block]:
         ),
     ]
     if diff.findings:
-        found += Heading("Findings"), Bullets([f"{each.message} {each.next_step}".strip() for each in diff.findings])
+        shown += Heading("Findings"), Bullets([f"{each.message} {each.next_step}".strip() for each in diff.findings])
     if diff.packages:
         versions = [(name, *(version or units.MISSING for version in pair)) for name, pair in diff.packages.items()]
         brief = max(12, sum(map(differences.is_suspect, diff.packages)))
-        found += Heading("What differs"), Table(("Package", "Baseline", "Candidate"), versions, brief=brief)
-    return found
+        shown += Heading("What differs"), Table(("Package", "Baseline", "Candidate"), versions, brief=brief)
+    return shown
 
 
 def _sentence(diff: TableDiff) -> str:
@@ -52,12 +52,14 @@ def _sentence(diff: TableDiff) -> str:
         f"worse by over {limit}": counts["regression"],
     }
     if not any(parts.values()):
+        parts = {"changed in a column that is not understood": counts.get("inconclusive", 0)}
+    if not any(parts.values()):
         parts = {"fixed": counts["fixed"], f"better by over {limit}": counts["improvement"]}
     if said := [f"{units.count(count, 'row')} {what}" for what, count in parts.items() if count]:
         return f"{', '.join(said)}."
-    return (
-        f"every row with results is within {limit}." if counts["unchanged"] else "no row has a result in both tables."
-    )
+    if not counts["unchanged"]:
+        return "no row has a result in both tables."
+    return f"every row with results is within {limit}, judged on {', '.join(diff.judged)}."
 
 
 def _rows(diff: TableDiff) -> Iterator[Block]:
@@ -82,8 +84,8 @@ def _detail(row: Row, judged: Sequence[str]) -> str:
     metrics = [(name, row["metrics"][name]) for name in judged if name in row["metrics"]]
     if row["status"] in ("regression", "improvement", "unchanged"):
         moved = [(name, metric) for name, metric in metrics if metric["verdict"] == row["status"]]
-        shown = moved[:1] if row["status"] != "regression" else moved
-        return ", ".join(f"{_SHORT.get(name, name)} {units.percent(metric['change'])}" for name, metric in shown)
+        named = moved[:1] if row["status"] != "regression" else moved
+        return ", ".join(f"{_SHORT.get(name, name)} {units.percent(metric['change'])}" for name, metric in named)
     if row["reason"] and row["status"] != "newly-failing":
         return row["reason"]
     had = row["status"] in ("missing", "newly-failing")

@@ -1,10 +1,12 @@
 """What became of each cell of a matrix."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from fms_perf.spec.matrix import shown
 from fms_perf.spec.paths import field_path
 from fms_perf.spec.rules import BATCH_ARGUMENTS
+from fms_perf.tables.columns import canonical
 from fms_perf.trial import Outcome, Record
 
 Status = Literal["ran", "out-of-memory", "invalid", "left-out", "failed", "not-run"]
@@ -33,16 +35,29 @@ class CellResult(Record):
 
         There, tokens a second are for one GPU and count padding. The loss is left out: it is that of a few steps.
         """
-        found = self.metrics.get
-        padded = found("padded_tokens_per_second")
-        return {
-            **{name: shown(value) for name, value in self.key.items() if field_path(name)[-1] not in _IN_SETTINGS},
+        figure = self.metrics.get
+        padded = figure("padded_tokens_per_second")
+        own = {
             **{name: value for name, value in self.settings.items() if value is not None},
             "variant": self.variant,
             "outcome": self.outcome or self.status,
-            "train_samples_per_second": found("samples_per_second"),
+            "train_samples_per_second": figure("samples_per_second"),
             "train_tokens_per_second": padded and padded / max(1, self.settings.get("num_gpus", 1)),
-            "step_time": found("step_time"),
-            "mem_peak_torch_mem_alloc_in_bytes": found("gpu_memory"),
-            "host_memory": found("host_memory"),
+            "step_time": figure("step_time"),
+            "mem_peak_torch_mem_alloc_in_bytes": figure("gpu_memory"),
+            "host_memory": figure("host_memory"),
         }
+        return keyed({name: value for name, value in self.key.items() if not self._is_in_settings(name)}, own)
+
+    def _is_in_settings(self, dimension: str) -> bool:
+        """Whether the row has this dimension's value already. A group's name or one variant's setting is not there."""
+        *above, last = field_path(dimension)
+        return last in _IN_SETTINGS and above[:1] == ["workload"] and "env" not in above
+
+
+def keyed(key: Mapping[str, Any], columns: Mapping[str, Any]) -> dict[str, Any]:
+    """A row of our CSV: a cell's dimensions, then other columns. A dimension named like one of those gets a prefix."""
+    taken = {canonical(name) for name in columns}
+    return {f"matrix.{name}" if canonical(name) in taken else name: shown(value) for name, value in key.items()} | {
+        **columns
+    }

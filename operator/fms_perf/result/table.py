@@ -4,14 +4,24 @@ from typing import Literal
 
 from typing_extensions import TypedDict
 
+from fms_perf.quantities.numbers import Value
 from fms_perf.result.changes import Finding, Verdict
-from fms_perf.tables.numbers import Value
 from fms_perf.trial import Record
 
 SINGLE_RUN_THRESHOLD = 0.10
 """The change that matters where there are no repeats to show the noise."""
 
-Status = Literal["newly-failing", "missing", "regression", "fixed", "improvement", "new", "still-failing", "unchanged"]
+Status = Literal[
+    "newly-failing",
+    "missing",
+    "regression",
+    "inconclusive",
+    "fixed",
+    "improvement",
+    "new",
+    "still-failing",
+    "unchanged",
+]
 
 
 # Rows are plain dictionaries: a hundred thousand of them as models would take longer than everything else.

@@ -28,11 +28,11 @@ def parse_yaml(text: str | bytes, source: str, path: tuple[str, ...] = ()) -> An
 
 def read_document(data: bytes, source: str) -> dict[str, Any]:
     """The Benchmark document in a file, which may hold other resources too, or fms-acceleration's scenarios."""
-    found = yaml_values.documents(data, source)
-    if not found:
+    documents = yaml_values.documents(data, source)
+    if not documents:
         raise UsageError(f"{source} is empty; expected a Benchmark.")
-    others = [item["kind"] for item in found if _is_another_resource(item)]
-    ours = [item for item in found if not _is_another_resource(item)]
+    others = [item["kind"] for item in documents if _is_another_resource(item)]
+    ours = [item for item in documents if not _is_another_resource(item)]
     if not ours:
         raise UsageError(f"{source} holds no Benchmark, only {', '.join(others)}.")
     if len(ours) > 1:
@@ -60,8 +60,12 @@ def _is_another_resource(document: Any) -> bool:
 
 def validate(document: dict[str, Any], source: str = "") -> Benchmark:
     """The Benchmark in a document, or a UsageError that names each wrong field."""
+    document = {key: value for key, value in document.items() if key != "status"}
     try:
-        return Benchmark.model_validate({key: value for key, value in document.items() if key != "status"})
+        yaml_values.check(document)
+        return Benchmark.model_validate(document)
+    except UsageError as error:
+        raise UsageError(f"{source}: " * bool(source) + str(error)) from None
     except ValidationError as error:
         raise UsageError(f"{source}: " * bool(source) + describe(error)) from None
 

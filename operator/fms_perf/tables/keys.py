@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from fms_perf.errors import UsageError
+from fms_perf.quantities.numbers import Value
 from fms_perf.tables import columns
-from fms_perf.tables.numbers import Value
-from fms_perf.tables.table import Table
+from fms_perf.tables.table import Table, looks_numeric
 
 Key = tuple[Value, ...]
 
@@ -17,9 +17,32 @@ def of(table: Table, key: Sequence[str]) -> list[Key]:
 
 def settings(before: Table, after: Table) -> list[str]:
     """The columns, of either table, that describe an experiment instead of its result."""
-    measured = {*before.metrics, *after.metrics}
-    names = [name for name in before.labels | after.labels if name not in measured and not columns.is_incidental(name)]
-    return [name for name in names if not _looks_measured(name, before, after)]
+    measured, own = {*before.metrics, *after.metrics}, {*before.own_keys, *after.own_keys}
+    return [
+        name
+        for name in before.labels | after.labels
+        if name in own
+        or not (name in measured or _is_aside(name, before, after) or _looks_measured(name, before, after))
+    ]
+
+
+def not_understood(before: Table, after: Table, key: Sequence[str]) -> list[str]:
+    """Columns of numbers, in both tables, that are not known to be settings and could be results."""
+    known = {*key, *before.metrics, *after.metrics, *before.own_keys, *after.own_keys}
+    return [
+        name
+        for name in before.labels
+        if name in after.labels
+        and not (name in known or columns.is_setting(name) or _is_aside(name, before, after))
+        and any(looks_numeric(cell) for table in (before, after) for cell in set(table.cells[name]))
+    ]
+
+
+def _is_aside(name: str, before: Table, after: Table) -> bool:
+    """Whether it says when or where a run was made, and nothing about what it was or how it did."""
+    return columns.is_incidental(name) or all(
+        name in table.labels and table.holds_timestamps(name) for table in (before, after)
+    )
 
 
 def _looks_measured(name: str, before: Table, after: Table) -> bool:
@@ -32,6 +55,11 @@ def _looks_measured(name: str, before: Table, after: Table) -> bool:
 def infer(before: Table, after: Table) -> list[str]:
     """The usual columns, then those that are needed to tell rows apart, then any others that cost no match."""
     key = [name for name in columns.IDENTITY if name in before.labels and name in after.labels]
+    key += [
+        name
+        for name in before.own_keys
+        if name in after.own_keys and name not in key and any(len(set(t.cells[name])) > 1 for t in (before, after))
+    ]
     others = [name for name in settings(before, after) if name not in key]
     if not key and not others:  # the only text may be in a column such as `run`
         others = [name for name in before.labels if name in after.labels and isinstance(before.settings(name)[0], str)]
@@ -43,15 +71,18 @@ def infer(before: Table, after: Table) -> list[str]:
         matches = _matches(before, after, key)
         for name in varying:
             key += [name] if _matches(before, after, [*key, name]) >= max(1, matches) else []
-    return key
+    # One row a side needs no key, but a name that both give says which row it is.
+    return key or [name for name in others if _preference(name, before, after) == (False, True, False)][:1]
 
 
 def chosen(before: Table, after: Table, labels: Sequence[str]) -> list[str]:
     """The key that the user names. Rows that share it must be repeats of one experiment."""
-    key = list(dict.fromkeys(map(columns.canonical, labels)))
+    written = {label.casefold(): name for table in (after, before) for name, label in table.labels.items()}
+    meant = {label: written.get(label.casefold(), columns.canonical(label)) for label in labels}
+    key = list(dict.fromkeys(meant.values()))
     for label in labels:
         for table in before, after:
-            if columns.canonical(label) not in table.labels:
+            if meant[label] not in table.labels:
                 known = ", ".join(table.labels.values())
                 raise UsageError(f"--key: {table.name} has no column {label!r}. Its columns are {known}.")
     others = [name for name in settings(before, after) if name not in key]

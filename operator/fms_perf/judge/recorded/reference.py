@@ -33,9 +33,11 @@ def against(before: Table, result: Result, rule: DecisionRule | None = None) -> 
         return result.model_copy(update={"verdict": verdict, "findings": [*result.findings, note]})
     if "peft_method" in before.labels:  # where an empty cell means full fine-tuning
         records = [{"peft_method": None} | record for record in records]
-    names = {name: columns.canonical(name) for record in records for name in record}
-    unused = {name for name, column in names.items() if columns.kind(column) and column not in before.labels}
-    after = tables.of([{name: record[name] for name in record if name not in unused} for record in records], "this run")
+    after = tables.of(records, "this run")
+    unused = {name for name in after.metrics if name not in before.labels}
+    after = replace(after, labels={name: label for name, label in after.labels.items() if name not in unused})
+    if len(set(before.settings("variant"))) < 2:  # the one variant may have any name
+        before, after = (replace(side, cells=side.cells | {"variant": [""] * len(side)}) for side in (before, after))
     diff = rows.compare(_tried(before), after, rule=rule)
 
     # A cell that was not asked for, or that the cluster could not run, has not regressed. Nor has it passed.
@@ -65,7 +67,7 @@ def _tried(table: Table) -> Table:
 def _records(cells: Sequence[CellResult], *, every_variant: bool) -> list[dict[str, object]]:
     """The cells that were tried: of every variant, or of the last, which is the candidate, whatever its name."""
     return [
-        {name: value for name, value in cell.row().items() if every_variant or name != "variant"}
+        cell.row()
         for cell in cells
         if cell.status not in _UNTRIED and (every_variant or cell.variant == cells[-1].variant)
     ]

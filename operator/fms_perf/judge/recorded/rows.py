@@ -1,44 +1,45 @@
 """Two benchmark tables, row by row. Every row of either is in the result, once."""
 
-import math
 import re
 import statistics
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import get_args
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, get_args
 
 from fms_perf import units
 from fms_perf.errors import UsageError
+from fms_perf.judge.recorded import measured
+from fms_perf.judge.recorded.measured import Column
 from fms_perf.judge.rules import thresholds
+from fms_perf.quantities.numbers import Value
+from fms_perf.result import severity
 from fms_perf.result.changes import Finding, Verdict
 from fms_perf.result.table import Change, Row, Status, TableDiff, is_lost
 from fms_perf.spec.benchmark import DecisionRule
 from fms_perf.tables import Table, columns, keys
-from fms_perf.tables.numbers import Value
 
 _FAILED = re.compile(
     r"(?i)(?!no ).*(oom|memory|fail|error|crash|invalid|time.?d?.?out|diverged|incomplete|evicted|killed).*"
 )
-_WHOLE_RUN = re.compile(r"runtime|duration|elapsed|(total|wall|train|training|projected)_?time|^time($|_s)")
 
 
 class _Side:
     """One table's figures, with an entry for each key: the mean of its repeats, or NaN."""
 
-    def __init__(self, table: Table, key: list[str], metrics: list[str]) -> None:
+    def __init__(self, table: Table, key: list[str], figures: dict[str, list[float | None]]) -> None:
         self.table = table
         self.rows: dict[keys.Key, list[int]] = {}
         for index, values in enumerate(keys.of(table, key)):
             self.rows.setdefault(values, []).append(index)
-        self.figures = {name: _usable(name, table.figures(name)) for name in metrics}
-        self._statuses = [table.cells[name] for name in columns.STATUS if name in table.cells]
+        self.figures = figures
+        self._statuses = [table.cells[name] for name in columns.STATUS if name in table.cells.keys() - table.own_keys]
 
     def sound(self, needed: Sequence[str]) -> list[bool]:
-        """Which rows have no failure, found a column at a time."""
+        """Which rows have no failure, worked out a column at a time."""
         good = [{cell for cell in set(statuses) if not _FAILED.fullmatch(cell)} for statuses in self._statuses]
         checks = [[figure is not None for figure in self.figures[name]] for name in needed]
         checks += [[cell in cells for cell in statuses] for statuses, cells in zip(self._statuses, good, strict=True)]
-        return list(map(all, zip(*checks, strict=True)))
+        return list(map(all, zip([True] * len(self.table), *checks, strict=True)))
 
     def failure(self, index: int, needed: Sequence[str]) -> str | None:
         """Why a row has no result."""
@@ -52,87 +53,137 @@ class _Side:
         return None
 
 
-def _usable(name: str, figures: list[float]) -> list[float | None]:
-    """A speed of zero is a run that failed."""
-    floor = 0 if columns.kind(name) in ("rate", "time") else -math.inf
-    return [figure if floor < figure < math.inf else None for figure in figures]
-
-
 def compare(
     before: Table, after: Table, key: Sequence[str] | None = None, rule: DecisionRule | None = None
 ) -> TableDiff:
     """Matches rows by `key`, or by one that is inferred."""
-    threshold = thresholds.for_speed(rule or DecisionRule(), single_run=True)
+    limits = thresholds.by_metric(rule or DecisionRule(), single_run=True)
     after = after.spelled_like(before)
-    metrics = _shared_metrics(before, after)
+    shared = measured.shared(before, after, limits) if before.metrics or after.metrics else {}
     names = keys.chosen(before, after, key) if key else keys.infer(before, after)
-    old, new = _Side(before, names, metrics), _Side(after, names, metrics)
-    judge = _Judge(old, new, threshold)
-    labels = [(after.labels | before.labels)[name] for name in names]
-    rows = [judge.row(dict(zip(labels, values, strict=True)), values) for values in old.rows | new.rows]
-    order = {status: rank for rank, status in enumerate(get_args(Status))}
-    rows.sort(
-        key=lambda row: order["still-failing" if row["status"] == "missing" and not is_lost(row) else row["status"]]
+    old, new = (
+        _Side(table, names, {name: column.figures[side] for name, column in shared.items()})
+        for side, table in enumerate((before, after))
     )
+    judge = _Judge(old, new, shared)
+    labels = [(after.labels | before.labels)[name] for name in names]
+    rows = {values: judge.row(dict(zip(labels, values, strict=True)), values) for values in old.rows | new.rows}
+    doubts = list(_doubt(rows, old, new, keys.not_understood(before, after, names)))
+    return _diff(
+        list(rows.values()),
+        tables=(before.name, after.name),
+        key=labels,
+        judged=[before.labels[name] for name in judge.judged],
+        threshold=limits["step_time"],
+        findings=[*doubts, *_findings(old, new, names, judge.judged[:1])],
+    )
+
+
+def _diff(rows: list[Row], **fields: Any) -> TableDiff:
+    rows.sort(key=lambda row: severity.rank("still-failing" if _never_ran(row) else row["status"]))
     counts = Counter(row["status"] for row in rows)
     verdict: Verdict = "improvement" if counts["improvement"] or counts["fixed"] else "unchanged"
     if rows[0]["status"] == "regression" or is_lost(rows[0]):
         verdict = "regression"
-    elif verdict == "unchanged" and not counts["unchanged"]:
+    elif counts["inconclusive"] or (verdict == "unchanged" and not counts["unchanged"]):
         verdict = "inconclusive"
-    return TableDiff.model_construct(
-        verdict=verdict,
-        tables=(before.name, after.name),
-        key=labels,
-        judged=[before.labels[name] for name in judge.judged],
-        threshold=threshold,
-        counts={status: counts[status] for status in order},
-        rows=rows,
-        findings=list(_findings(old, new, names, judge.judged[:1])),
+    tally = {status: counts[status] for status in get_args(Status)}
+    return TableDiff.model_construct(verdict=verdict, counts=tally, rows=rows, **fields)
+
+
+def _never_ran(row: Row) -> bool:
+    return row["status"] == "missing" and not is_lost(row)
+
+
+def compare_all(
+    before: Sequence[Table], after: Sequence[Table], key: Sequence[str] | None, rule: DecisionRule
+) -> TableDiff:
+    """The tables of two documents, each with the one under the same heading, or else in the same place."""
+    diffs = {}
+    for number, (old, new) in enumerate(_counterparts(list(before), list(after)), 1):
+        known = old.metrics or new.metrics
+        own_key = key if known else None
+        if known or keys.not_understood(old, new, keys.infer(old, new)):
+            diffs[old.title if old.title and old.title not in diffs else f"table {number}"] = compare(
+                old, new, own_key, rule
+            )
+    first, *more = diffs.values()
+    if not more:
+        return first
+    labels = list(dict.fromkeys(label for diff in diffs.values() for label in diff.key))
+    rows: list[Row] = [
+        {**row, "key": {"in": title, **dict.fromkeys(labels, ""), **row["key"]}}
+        for title, diff in diffs.items()
+        for row in diff.rows
+    ]
+    return _diff(
+        rows,
+        tables=first.tables,
+        key=["in", *labels],
+        judged=list(dict.fromkeys(label for diff in diffs.values() for label in diff.judged)),
+        threshold=first.threshold,
+        findings=list(dict.fromkeys(finding for diff in diffs.values() for finding in diff.findings)),
     )
 
 
-def _shared_metrics(before: Table, after: Table) -> list[str]:
-    metrics = [name for name in before.labels if name in after.labels and name in {*before.metrics, *after.metrics}]
-    if not metrics:
-        found = [", ".join(table.labels[name] for name in table.metrics) or "none" for table in (before, after)]
-        raise UsageError(
-            f"The tables share no measured column: {before.name} has {found[0]}, and {after.name} has {found[1]}. "
-            "Give them the same headings."
-        )
-    for name in metrics:
-        if (old := before.units.get(name)) and (new := after.units.get(name)) and old != new:
-            raise UsageError(f"{before.labels[name]} is in {old} in {before.name}, but in {new} in {after.name}.")
-        if {before.has_units(name), after.has_units(name)} >= {True, False} and columns.kind(name) == "memory":
-            raise UsageError(f"Only one table gives {before.labels[name]} with a unit. Write it the same way in both.")
-    return metrics
+def _counterparts(before: list[Table], after: list[Table]) -> list[tuple[Table, Table]]:
+    pairs = []
+    for alike in (
+        lambda old, new: old.title == new.title and old.labels.keys() == new.labels.keys(),
+        lambda old, new: old.labels.keys() == new.labels.keys(),
+        lambda old, new: bool(old.metrics and new.metrics),
+    ):
+        for old in before[:]:
+            if new := next((new for new in after if alike(old, new)), None):
+                pairs.append((old, new))
+                before.remove(old)
+                after.remove(new)
+    if left := next((table for table in (*before, *after) if table.metrics), None):
+        raise UsageError(f"{left.name}:{left.lines[0]}: the other file has no table to compare this one with.")
+    return sorted(pairs, key=lambda pair: pair[0].lines[0])
+
+
+def _doubt(rows: Mapping[keys.Key, Row], old: _Side, new: _Side, unknown: Sequence[str]) -> Iterator[Finding]:
+    """Takes the pass from each row in which a figure of unknown meaning changed."""
+    for name in unknown:
+        label, was, now, changed = old.table.labels[name], old.table.settings(name), new.table.settings(name), 0
+        for values, row in rows.items():
+            if row["status"] in ("unchanged", "improvement", "inconclusive", "regression"):
+                sides = {was[index] for index in old.rows[values]}, {now[index] for index in new.rows[values]}
+                if sides[0] != sides[1]:
+                    changed += 1
+                    first, second = (
+                        " and ".join(sorted(str(value) or "empty" for value in side)[:3]) for side in sides
+                    )
+                    reason = f"{label} went from {first:.40} to {second:.40}, and is not understood"
+                    row["status"] = "regression" if row["status"] == "regression" else "inconclusive"
+                    row["reason"] = "; ".join(filter(None, (row["reason"], reason)))
+        if changed:
+            yield Finding(
+                kind="not-understood",
+                message=f"{label} changed in {units.count(changed, 'row')}, and nothing says which way is better.",
+                next_step="Put its unit in its heading, as in Speed (s/it) or Peak (GiB), or remove the column.",
+            )
 
 
 class _Judge:
-    def __init__(self, old: _Side, new: _Side, threshold: float) -> None:
-        self._old, self._new, self._threshold = old, new, threshold * (1 + 1e-9)
+    def __init__(self, old: _Side, new: _Side, shared: Mapping[str, Column]) -> None:
+        self._old, self._new = old, new
         # A column that a table of several rows leaves empty was not recorded, unless every run failed.
         filled = [
-            name for name in old.figures if all(len(side.table) == 1 or any(side.figures[name]) for side in (old, new))
+            name for name in shared if all(len(side.table) == 1 or any(side.figures[name]) for side in (old, new))
         ]
-        speeds = [name for name in old.figures if columns.kind(name) in ("rate", "time") and "startup" not in name]
-        speeds = sorted([name for name in speeds if name in filled] or speeds, key=_speed_rank)
-        best = [name for name in speeds if _speed_rank(name)[0] == _speed_rank(speeds[0])[0]]
+        speeds = [name for name, column in shared.items() if column.is_speed and "startup" not in name]
+        speeds = sorted([name for name in speeds if name in filled] or speeds, key=measured.telling_first)
         # The Trainer's allocation deltas are near zero or negative, so their ratios mean little.
-        sizes = [name for name in old.figures if columns.kind(name) in ("memory", "loss") and "alloc_delta" not in name]
-        self.judged = best + sizes
-        self._telling = speeds or list(old.figures)[:1]
+        sizes = [name for name, column in shared.items() if not column.is_speed and "alloc_delta" not in name]
+        self.judged = measured.deciding_speeds(speeds, shared) + sizes
+        self._telling = speeds or list(shared)[:1]
         self._loss = ["train_loss"] if "train_loss" in filled else []
         self._sound = [side.sound([*self._telling[:1], *self._loss]) for side in (old, new)]
         self._columns = [
-            (
-                old.table.labels[name],
-                old.figures[name],
-                new.figures[name],
-                columns.kind(name) == "rate",
-                name in self.judged,
-            )
-            for name in old.figures
+            (column.label, *column.figures, column.kind, (1 + column.threshold) * (1 + 1e-9), name in self.judged)
+            for name, column in shared.items()
         ]
 
     def row(self, key: dict[str, Value], values: keys.Key) -> Row:
@@ -168,16 +219,17 @@ class _Judge:
     def _changes(self, old: Sequence[int], new: Sequence[int], comparable: bool) -> tuple[dict[str, Change], Status]:
         metrics: dict[str, Change] = {}
         status: Status = "unchanged"
-        single, limit = len(old) == len(new) == 1, self._threshold
-        for label, before, after, higher_is_better, judged in self._columns:
+        single = len(old) == len(new) == 1
+        for label, before, after, kind, limit, judged in self._columns:
             was, now = (before[old[0]], after[new[0]]) if single else (_mean(before, old), _mean(after, new))
             change: float | None = None
             verdict: Verdict = "inconclusive"
             if comparable and was is not None and now is not None and (was or not now):
                 change = (now - was) / abs(was) if was else 0.0
                 verdict = "unchanged"
-                if not -limit <= change <= limit:
-                    verdict = "improvement" if (change > 0) == higher_is_better else "regression"
+                # As a ratio, so that a rate and its time a step, or the sides swapped, give the same answer.
+                if not 1 / limit <= (_loss_ratio(was, now) if kind == "loss" else 1 + change) <= limit:
+                    verdict = "improvement" if (change > 0) == (kind == "rate") else "regression"
                     if judged and status != "regression":
                         status = verdict
             elif was is None and now is None:
@@ -186,15 +238,14 @@ class _Judge:
         return metrics, status
 
 
-def _speed_rank(name: str) -> tuple[int, bool]:
-    """Rates come first, as they hold for runs of any length. Steps a second are printed with few digits."""
-    whole_run = columns.kind(name) == "time" and _WHOLE_RUN.search(name)
-    return 2 if whole_run else 1 if name.endswith("steps_per_second") else 0, name != "train_tokens_per_second"
+def _loss_ratio(before: float, after: float) -> float:
+    was, now = thresholds.telling_losses((before, after))
+    return now / was
 
 
 def _mean(figures: list[float | None], indexes: Sequence[int]) -> float | None:
-    found = [figure for index in indexes if (figure := figures[index]) is not None]
-    return statistics.fmean(found) if found else None
+    known = [figure for index in indexes if (figure := figures[index]) is not None]
+    return statistics.fmean(known) if known else None
 
 
 def _findings(old: _Side, new: _Side, key: list[str], speed: list[str]) -> Iterator[Finding]:
@@ -205,9 +256,9 @@ def _findings(old: _Side, new: _Side, key: list[str], speed: list[str]) -> Itera
     if speed:  # a run that failed leaves some of its settings empty
         ran = old.sound(speed), new.sound(speed)
         matched = [(first, second) for first, second in matched if ran[0][first] and ran[1][second]]
-    described = keys.settings(before, after)
+    described, doubted = keys.settings(before, after), keys.not_understood(before, after, key)
     for name, label in before.labels.items():
-        if name in after.labels and name not in key and (name in described or name == "epoch"):
+        if name in after.labels and name not in (*key, *doubted) and (name in described or name == "epoch"):
             was, now = before.settings(name), after.settings(name)
             if differing := [(was[first], now[second]) for first, second in matched if was[first] != now[second]]:
                 example = " to ".join(str(value) if value != "" else "empty" for value in differing[0])
@@ -220,11 +271,11 @@ def _findings(old: _Side, new: _Side, key: list[str], speed: list[str]) -> Itera
         table = side.table
         shared = [name for name in described if name in before.labels and name in after.labels]
         unknown = [name for name in table.labels if name not in shared and not columns.is_incidental(name)]
-        if left := [table.labels[name] for name in unknown if name not in side.figures and name not in key]:
+        if left := [table.labels[name] for name in unknown if name not in (*side.figures, *key)]:
             yield Finding(
                 kind="not-compared",
                 message=f"Columns of {table.name} that were not compared: {', '.join(left)}.",
-                next_step="A column is compared if it is in both tables and is named as a rate, time, memory or loss.",
+                next_step="A column is compared if it is in both tables and its name or unit says what it measures.",
             )
         if table.passed_over:
             lines = ", ".join(map(str, table.passed_over[:10]))

@@ -1,23 +1,26 @@
 """Runs that were not made in pairs, to one verdict: logs, stored runs of different days, jobs applied by hand."""
 
 import math
+import operator
 import statistics
 from collections.abc import Sequence
 
 from fms_perf import units
-from fms_perf.judge.paired import comparison
+from fms_perf.judge.paired import comparison, failures
 from fms_perf.judge.recorded import lengths
-from fms_perf.judge.rules import findings
-from fms_perf.result.changes import Finding, MetricChange, Verdict
+from fms_perf.judge.rules import findings, modes, thresholds
+from fms_perf.logs import environment
+from fms_perf.logs.reading import SEVERAL_RUNS
+from fms_perf.result.changes import SPEED_METRICS, Finding, MetricChange, Verdict
 from fms_perf.result.model import Comparison, worst
-from fms_perf.result.table import SINGLE_RUN_THRESHOLD
 from fms_perf.spec.benchmark import DecisionRule
 from fms_perf.trial import INTERRUPTED, NOT_STARTED, Measurement, Outcome, Slot, Trial
 
 _NOT_ITS_FAULT: frozenset[Outcome] = INTERRUPTED | NOT_STARTED | {"incomplete"}
-# One-sided levels. A change in any other metric than speed needs more to be claimed, as there are several of them.
-_INTERVAL_LEVEL, _OTHER_CLAIM_LEVEL = 0.025, 0.005
+# One-sided levels: of each end of an interval, and of the false alarms of all metrics and comparisons together.
+_INTERVAL_LEVEL, _FALSE_ALARMS = 0.025, 0.04
 _MATTERS = 0.8
+_SPEEDS = {*SPEED_METRICS, *lengths.RATES}
 
 
 def change(
@@ -27,7 +30,7 @@ def change(
     old, new = [math.log(value) for value in before], [math.log(value) for value in after]
     mean, limit = statistics.fmean(new) - statistics.fmean(old), math.log1p(threshold)
     direction: Verdict = "regression" if mean > 0 else "improvement"
-    verdict: Verdict = direction if abs(math.expm1(mean)) > threshold * (1 + 1e-9) else "unchanged"
+    verdict: Verdict = direction if abs(mean) > limit * (1 + 1e-9) else "unchanged"
     interval = None
     if min(len(old), len(new)) > 1:
         margin = _margin(old, new, _INTERVAL_LEVEL)
@@ -68,27 +71,29 @@ def compare(
     rule: DecisionRule | None = None,
     tests: float = 1,
 ) -> Comparison:
-    """Each side has at least one run. `tests` is the number of comparisons that share one allowance for false alarms."""
+    """Each side has at least one run. So many comparisons as `tests` share one allowance for false alarms."""
     rule = rule or DecisionRule()
     sides = [_as_trials(name, runs) for name, runs in zip(names, (baseline, candidate), strict=True)]
+    if all(isinstance(run, Trial) for run in (*baseline, *candidate)):
+        sides = [list(side) for side in failures.with_empty_ones_failed(*sides)]
     usable = [_usable(side) for side in sides]
-    found = [finding for side, scored in zip(sides, usable, strict=True) for finding in _left_out(side, scored)]
+    remarks = [finding for side, scored in zip(sides, usable, strict=True) for finding in _left_out(side, scored)]
     count = min(map(len, usable))
     changes: dict[str, MetricChange] = {}
     if count:
         alike = lengths.alike(usable[0], usable[1])
         changes, unstable = _changes(names, alike, rule, tests)
-        found += [*unstable, *alike.findings]
-        found += [each for name, side in zip(names, usable, strict=True) for each in findings.about(name, side)]
-    verdict = _verdict(changes, sides, usable)
+        remarks += [*unstable, *alike.findings]
+        remarks += [each for name, side in zip(names, usable, strict=True) for each in findings.about(name, side)]
+    verdict, reason = _verdict(changes, sides, usable)
     if count == 1 and changes:
-        limit = next(iter(changes.values())).threshold
-        message = f"This is unconfirmed: a single run has no interval, so changes were judged against {limit:.0%}."
+        judged = ", ".join(f"{units.label(name)} against {it.threshold or 0:.0%}" for name, it in changes.items())
+        message = f"This is unconfirmed: a single run has no interval. Judged were {judged}."
         step = "Give a folder of at least three logs for each side, or measure with `fms-perf compare-images`."
-        found.append(Finding(kind="unconfirmed", message=message, next_step=step))
-    if count and (unlike := findings.different_hardware(usable[0][0], usable[1][0])):
-        found.append(unlike.model_copy(update={"message": unlike.message.replace("Pair 1", "The sides")}))
-        verdict = "inconclusive"
+        remarks.append(Finding(kind="unconfirmed", message=message, next_step=step))
+    if unlike := _different_hardware(*sides):
+        remarks.append(unlike)
+        verdict, reason = "inconclusive", "the runs were made on different hardware"
     outcomes: list[Outcome] = [
         "ok" if scored else _worst_run(side).outcome for side, scored in zip(sides, usable, strict=True)
     ]
@@ -97,19 +102,34 @@ def compare(
         baseline=names[0],
         candidate=names[1],
         verdict=verdict,
+        reason=reason,
         pairs=count,
         paired=False,
         outcomes=(outcomes[0], outcomes[1]),
         metrics=changes,
         images=(described[0].placement.image, described[1].placement.image),
-        findings=found,
+        findings=remarks,
         **comparison.what_differs(*described),
     )
 
 
 def _as_trials(name: str, runs: Sequence[Measurement]) -> list[Trial]:
     trials = [run if isinstance(run, Trial) else Trial(name=name, slot=Slot(variant=name), **dict(run)) for run in runs]
-    return [trial.model_copy(update={"slot": Slot(variant=name)}) for trial in trials]
+    # All the runs of a log are here, not only its last.
+    notes = [[note for note in trial.notes if note.kind != SEVERAL_RUNS] for trial in trials]
+    return [
+        t.model_copy(update={"slot": Slot(variant=name), "notes": own}) for t, own in zip(trials, notes, strict=True)
+    ]
+
+
+def _different_hardware(baseline: list[Trial], candidate: list[Trial]) -> Finding | None:
+    """Any two runs count, since a side that mixes devices has no one speed."""
+    for part, same in ("gpu", environment.same_gpu), ("cpu", operator.eq):
+        named = [device for trial in (*baseline, *candidate) if (device := getattr(trial.environment, part))]
+        if other := next((device for device in named if not same(named[0], device)), None):
+            message = f"The runs were made on different hardware, {named[0]} and {other}."
+            return Finding(kind="different-hardware", message=message, next_step="Measure both on one kind of node.")
+    return None
 
 
 def _usable(side: list[Trial]) -> list[Trial]:
@@ -117,7 +137,11 @@ def _usable(side: list[Trial]) -> list[Trial]:
     trained = [trial for trial in side if not findings.nothing_trained("", trial)]
     if finished := [trial for trial in trained if trial.outcome == "ok"]:
         return finished
-    return [] if _faults(side) else [t for t in trained if t.outcome == "incomplete" and t.ranks and t.ranks[0].seconds]
+    return [] if _faults(side) else [t for t in trained if t.outcome == "incomplete" and _shows_pace(t)]
+
+
+def _shows_pace(run: Measurement) -> bool:
+    return bool(run.ranks and run.ranks[0].seconds) or bool(lengths.rates(run))
 
 
 def _faults(side: list[Trial]) -> list[Trial]:
@@ -130,53 +154,88 @@ def _worst_run(side: list[Trial]) -> Trial:
 
 def _left_out(side: list[Trial], usable: list[Trial]) -> list[Finding]:
     name = side[0].slot.variant
-    found = [idle for trial in side if trial.outcome == "ok" and (idle := findings.nothing_trained(name, trial))][:1]
+    remarks = [idle for trial in side if trial.outcome == "ok" and (idle := findings.nothing_trained(name, trial))][:1]
     if not (failed := [trial for trial in side if trial.outcome != "ok"]):
-        return found
+        return remarks
     if usable and usable[0].outcome == "incomplete":
-        message = (
-            f"{name} did not finish. Its step time is that of the {len(usable[0].ranks[0].seconds):,} steps it made."
-        )
-        return [*found, Finding(kind="incomplete", message=message, next_step=failed[-1].advice or "")]
+        made = max((len(rank.seconds) for rank in usable[0].ranks), default=0) or usable[0].steps
+        message = f"{name} shows no end of training. Its speed is that of the {made:,} steps in its log."
+        return [*remarks, Finding(kind="incomplete", message=message, next_step=failed[-1].advice or "")]
     among = f" in {len(failed)} of {units.count(len(side), 'run')}" if len(side) > 1 else ""
     kind = "incomplete" if _worst_run(failed).outcome == "incomplete" else "flaky" if usable else "failure"
-    return [findings.failure(kind, _worst_run(failed), among), *found]
+    return [findings.failure(kind, _worst_run(failed), among), *remarks]
 
 
 def _changes(
     names: tuple[str, str], alike: lengths.Alike, rule: DecisionRule, tests: float
 ) -> tuple[dict[str, MetricChange], list[Finding]]:
     before, after = alike.figures
-    single = min(len(before), len(after)) == 1
-    speed = rule.threshold if "threshold" in rule.model_fields_set or not single else SINGLE_RUN_THRESHOLD
-    others = {name: max(limit, SINGLE_RUN_THRESHOLD * single) for name, limit in rule.thresholds}
+    limits = thresholds.by_metric(rule, single_run=min(len(before), len(after)) == 1)
     changes: dict[str, MetricChange] = {}
-    found: list[Finding] = []
-    for name, threshold in {"step_time": speed, "run_time": speed, **others}.items():
+    for name in (*lengths.RATES, *limits):
         if all(name in run for run in (*before, *after)):
             old, new = [run[name] for run in before], [run[name] for run in after]
-            claim = (_OTHER_CLAIM_LEVEL if name in others else _INTERVAL_LEVEL) / tests
-            changes[name] = change(old, new, threshold, claim)
-            if name == "startup_time":  # it matters as a share of the whole run
+            # Step time, a rate and the run time of the same steps are one piece of evidence.
+            like = "step_time" if name in lengths.RATES or (name == "run_time" and changes) else name
+            threshold, claim = limits[like], min(_INTERVAL_LEVEL, _FALSE_ALARMS / thresholds.tests_for(like, tests))
+            if name in lengths.RATES:
+                old, new = [1 / rate for rate in old], [1 / rate for rate in new]
+            if name == "loss":
+                telling = change(thresholds.telling_losses(old), thresholds.telling_losses(new), threshold, claim)
+                changes[name] = thresholds.with_true_losses(telling, old, new)
+            else:
+                changes[name] = change(old, new, threshold, claim)
+            if name == "startup_time":
                 rest = statistics.fmean(run["projected_time"] - run[name] for run in before)
                 whole = change([rest + time for time in old], [rest + time for time in new], threshold, claim)
-                share = threshold * whole.baseline / changes[name].baseline
-                changes[name] = changes[name].model_copy(update={"verdict": whole.verdict, "threshold": share})
-    for name in [name for name in ("step_time", "run_time") if name in changes]:
-        found, doubted, _ = comparison.instability(names, changes[name], units.label(name))
-        if doubted:
+                changes[name] = thresholds.as_share_of_run(changes[name], whole)
+    unstable: list[Finding] = []
+    for name in [name for name in changes if name in _SPEEDS]:
+        what = f"time per {name.removesuffix('s_per_second')}" if name in lengths.RATES else units.label(name)
+        two_modes = modes.instability(names, changes[name], what)
+        unstable = two_modes.findings or unstable
+        if two_modes.casts_doubt:
             changes[name] = changes[name].model_copy(update={"verdict": "inconclusive"})
-    return changes, found
+    return {name: _as_rate(it) if name in lengths.RATES else it for name, it in changes.items()}, unstable
 
 
-def _verdict(changes: dict[str, MetricChange], sides: list[list[Trial]], usable: list[list[Trial]]) -> Verdict:
+def _as_rate(time: MetricChange) -> MetricChange:
+    """A rate is judged as the time that its work takes, so that its unit does not decide the verdict."""
+    low, high = time.interval or (0, 0)
+    return time.model_copy(
+        update={
+            "baseline": 1 / time.baseline,
+            "candidate": 1 / time.candidate,
+            "change": 1 / (1 + time.change) - 1,
+            "interval": time.interval and (1 / (1 + high) - 1, 1 / max(1 + low, 1e-9) - 1),
+            "baseline_runs": [1 / each for each in time.baseline_runs],
+            "candidate_runs": [1 / each for each in time.candidate_runs],
+        }
+    )
+
+
+def _verdict(
+    changes: dict[str, MetricChange], sides: list[list[Trial]], usable: list[list[Trial]]
+) -> tuple[Verdict, str | None]:
+    """With the reason, where the metrics do not show it."""
     if usable[0] and not usable[1] and _faults(sides[1]) and not any(trial.outcome == "ok" for trial in sides[1]):
-        return "regression"
+        return "regression", None
     verdict = worst(each.verdict for each in changes.values())
-    if not changes.keys() & {"step_time", "run_time"} or (_faults(sides[1]) and not _faults(sides[0])):
-        return "regression" if verdict == "regression" else "inconclusive"
+    if not changes.keys() & _SPEEDS:
+        if verdict == "regression" or not all(usable):
+            return verdict, None
+        return "inconclusive", "the two sides give no measure of speed in common"
+    bad = [sum(_went_wrong(trial) for trial in side) for side in sides]
+    if verdict != "regression" and bad[1] * len(sides[0]) > bad[0] * len(sides[1]):
+        reason = f"it failed in {bad[1]} of {len(sides[1])} runs, the baseline in {bad[0]} of {len(sides[0])}"
+        return "regression" if bad[1] > 1 and not bad[0] else "inconclusive", reason
     if usable[1][0].outcome == "incomplete":
         # It may have died. Records of its steps, and a baseline that is an excerpt too, each make that matter less.
-        support = bool(usable[1][0].ranks[0].loss) + (usable[0][0].outcome == "incomplete")
-        return verdict if support >= (1 if verdict == "regression" else 2) else "inconclusive"
-    return verdict
+        support = any(rank.loss for rank in usable[1][0].ranks) + (usable[0][0].outcome == "incomplete")
+        if support < (1 if verdict == "regression" else 2):
+            return "inconclusive", "its log shows no end of training, so it may have died"
+    return verdict, None
+
+
+def _went_wrong(trial: Trial) -> bool:
+    return bool(_faults([trial]) or (trial.outcome == "ok" and findings.nothing_trained("", trial)))
