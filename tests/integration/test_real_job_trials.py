@@ -78,6 +78,19 @@ def test_a_trial_that_is_stopped_leaves_nothing_and_clears_what_a_killed_one_lef
     node.wait()
 
 
+def test_the_nodes_of_a_trial_share_one_folder_until_the_last_has_left(tmp_path, volume):
+    command = [*script(tmp_path, SHOW), "--output_dir", f"{volume}/run"]
+    workload = {"origin": "Job/real", "command": command, "nodes": 2}
+    meeting = {"PET_MASTER_ADDR": "trial-master-0", "PET_MASTER_PORT": 23456}
+    first = Node(tmp_path / "0", workload, env=meeting | {"PET_NODE_RANK": 0, "NAP": 60})
+    eventually((tmp_path / "0/seen.json").exists)
+    Node(tmp_path / "1", workload, env=meeting | {"PET_NODE_RANK": 1}).wait()
+    assert seen(tmp_path / "0")["argv"] == seen(tmp_path / "1")["argv"]
+    assert list(volume.glob(".fms-perf-*/output/checkpoint"))
+    first.process.terminate()
+    first.wait()
+
+
 def test_a_carried_file_is_used_only_where_the_trial_has_none(tmp_path):
     (tmp_path / "own.txt").write_text("the image's")
     files = {

@@ -46,7 +46,7 @@ spec:
                 x-kubernetes-validations:
                 - {rule: self != 'local', message: the operator does not run the local backend; use `fms-perf run -f` for
                     that}
-              repository: {description: Where images that are named by a bare tag are., maxLength: 1024, minLength: 1, type: string}
+              repository: {description: Where bare tags are., maxLength: 1024, minLength: 1, type: string}
               variants:
                 description: What to compare. The first is the baseline.
                 maxItems: 4096
@@ -56,23 +56,23 @@ spec:
                   required: [name, image]
                   type: object
                   properties:
-                    name: {description: The name shown in results., maxLength: 1024, minLength: 1, type: string}
+                    name: {description: Shown in results., maxLength: 1024, minLength: 1, type: string}
                     image: {maxLength: 1024, minLength: 1, type: string, description: 'An image reference, or a tag in `repository`.'}
                     python:
                       maxLength: 1024
                       minLength: 1
                       type: string
-                      description: An interpreter or virtual environment on this machine, for the local backend.
+                      description: An interpreter or virtual environment on this machine.
                       x-kubernetes-validations:
                       - {rule: 'false', message: 'a variant on a cluster has an image, not a python'}
                     packages:
-                      description: Requirements laid over the image or environment, without root or a rebuild.
+                      description: Requirements laid over the image or environment.
                       maxItems: 1024
                       type: array
                       items: {maxLength: 1024, minLength: 1, type: string}
-                    args: {description: Trainer arguments that replace the workload's., type: object, x-kubernetes-preserve-unknown-fields: true}
+                    args: {description: Laid over the workload's., type: object, x-kubernetes-preserve-unknown-fields: true}
                     env:
-                      description: Environment variables that replace the workload's.
+                      description: Laid over the workload's.
                       type: object
                       additionalProperties: {type: string}
                   x-kubernetes-preserve-unknown-fields: true
@@ -88,51 +88,45 @@ spec:
                   trainer:
                     enum: [fms, builtin, command]
                     type: string
-                    description: '`fms`: the image''s fms-hf-tuning launcher, the default for images. `builtin`: a plain Hugging
-                      Face Trainer, the default on this machine. `command`: anything.'
+                    description: By default `fms` for images and fms-hf-tuning packages, else `builtin`.
                   command:
-                    description: 'The program and its arguments. Implies `trainer: command`; `args` are appended as `--name
-                      value`.'
+                    description: Your program. `args` are appended as `--name value`.
                     maxItems: 1024
                     type: array
                     items: {type: string}
-                  model: {maxLength: 1024, minLength: 1, type: string, description: 'A hub name or a folder. By default a
-                      small, randomly initialised Llama.'}
-                  modelConfig: {description: 'Overrides for the model''s config.json, such as `hidden_size`.', type: object,
-                    x-kubernetes-preserve-unknown-fields: true}
-                  randomWeights: {description: 'Build the model from its config alone, without fetching its weights.', type: boolean}
+                  model: {maxLength: 1024, minLength: 1, type: string, description: A hub name or a folder. By default a random
+                      Llama.}
+                  modelConfig: {description: Overrides for its config.json., type: object, x-kubernetes-preserve-unknown-fields: true}
+                  randomWeights: {description: Build it from its config alone., type: boolean}
                   dataset:
                     type: object
                     description: The training data.
                     properties:
-                      source: {description: '`synthetic` (seeded rows of varied length), `random-tokens` (endless, of fixed
-                          length), `alpaca`, or the path or URL of a JSON or JSONL file.', maxLength: 1024, minLength: 1,
-                        type: string}
-                      replication: {description: 'DATASET_REPLICATION: this many whole copies of the rows, then the fraction
-                          that is left.', maximum: 10000, type: number, minimum: 0, exclusiveMinimum: true}
-                      rows: {description: 'Rows of a synthetic dataset, before replication.', maximum: 100000000, minimum: 1,
-                        type: integer}
-                      length: {maximum: 1000000, minimum: 2, type: integer, description: 'Tokens a generated row: the median
-                          for `synthetic` (64 by default), exactly for `random-tokens` (512).'}
-                      targetLength: {description: Tokens of the target that `random-tokens` gives a sequence-to-sequence model.,
-                        maximum: 1000000, minimum: 1, type: integer}
+                      source: {description: '`synthetic`, `random-tokens`, `alpaca`, or the path or URL of JSON or JSONL.',
+                        maxLength: 1024, minLength: 1, type: string}
+                      replication: {description: 'Copies of the rows, such as 0.1 or 2.5.', maximum: 10000, type: number,
+                        minimum: 0, exclusiveMinimum: true}
+                      rows: {description: 'Synthetic rows, before replication.', maximum: 100000000, minimum: 1, type: integer}
+                      length: {maximum: 1000000, minimum: 2, type: integer, description: Tokens a generated row. The default
+                          depends on the source and the device.}
+                      targetLength: {description: Tokens of a sequence-to-sequence target in `random-tokens`., maximum: 1000000,
+                        minimum: 1, type: integer}
                     x-kubernetes-preserve-unknown-fields: true
                   args: {description: Trainer arguments., type: object, x-kubernetes-preserve-unknown-fields: true}
                   env:
-                    description: Environment variables of the trainer.
+                    description: The trainer's environment.
                     type: object
                     additionalProperties: {type: string}
                   files:
-                    description: Text by path, for files that the command, `args` or the dataset name and the pod lacks.
+                    description: Text by path, for named files that the pod lacks.
                     type: object
                     additionalProperties: {type: string}
-                  origin: {maxLength: 1024, minLength: 1, type: string, description: 'The job that this was taken from. A
-                      trial then adds no defaults, and keeps away from that job''s output.'}
-                  gpus: {description: 'GPUs a node, with one training process for each. 0 is one process without a GPU.',
-                    maximum: 64, minimum: 0, type: integer}
-                  nodes: {description: 'Nodes a trial, with one pod on each.', maximum: 1024, minimum: 1, type: integer}
+                  origin: {maxLength: 1024, minLength: 1, type: string, description: 'The real job that this is. Trials add
+                      no defaults, and leave its output and trackers alone.'}
+                  gpus: {description: 'GPUs, and so processes, a node. 0 is one CPU process.', maximum: 64, minimum: 0, type: integer}
+                  nodes: {description: Pods a trial., maximum: 1024, minimum: 1, type: integer}
                   skipTrainIterationRange:
-                    description: Inclusive ranges such as `2-4`, whose batches the built-in trainer draws and drops.
+                    description: Ranges such as `2-4`, whose batches `builtin` drops.
                     maxItems: 1024
                     type: array
                     items: {maxLength: 1024, minLength: 1, type: string}
@@ -143,19 +137,17 @@ spec:
                 - {rule: '!has(self.skipTrainIterationRange) || size(self.skipTrainIterationRange) == 0 || (has(self.trainer)
                     && self.trainer == ''builtin'')', message: 'skipTrainIterationRange needs `trainer: builtin`'}
               matrix:
-                description: Values to try for any field, by its path. Paths into the workload may leave out `workload.`.
+                description: Values to try, by the path of a field. `workload.` may be left out.
                 type: object
                 additionalProperties:
                   type: array
                   items: {x-kubernetes-preserve-unknown-fields: true}
               require:
-                description: Rules that a cell of the matrix must meet, such as `gpus * args.gradient_accumulation_steps <=
-                  8`.
+                description: Rules for cells, such as `gpus * nodes <= 8`.
                 maxItems: 64
                 type: array
                 items: {maxLength: 1024, minLength: 1, type: string}
-              concurrency: {description: 'Copies of the workload to run at once, each on its own GPUs, and compare with one
-                  alone.', maximum: 256, minimum: 1, type: integer}
+              concurrency: {description: 'Copies to run at once, and compare with one alone.', maximum: 256, minimum: 1, type: integer}
               models:
                 description: Different models to run at once, and compare with each alone.
                 maxItems: 64
@@ -163,69 +155,62 @@ spec:
                 items:
                   type: object
                   properties:
-                    model: {maxLength: 1024, minLength: 1, type: string, description: A hub name or a folder. By default the
-                        workload's.}
-                    name: {maxLength: 1024, minLength: 1, type: string, description: The name shown in results. By default
-                        the model's.}
+                    model: {maxLength: 1024, minLength: 1, type: string, description: By default the workload's.}
+                    name: {maxLength: 1024, minLength: 1, type: string, description: By default the model's.}
                     count: {description: Jobs of this model in a round., maximum: 256, minimum: 1, type: integer}
-                    args: {description: Trainer arguments that replace the workload's., type: object, x-kubernetes-preserve-unknown-fields: true}
+                    args: {description: Laid over the workload's., type: object, x-kubernetes-preserve-unknown-fields: true}
                   x-kubernetes-preserve-unknown-fields: true
               decision:
                 type: object
-                description: When to stop, and what counts as a change.
+                description: When to stop, and what matters.
                 properties:
                   threshold: {description: The change in step time that matters., maxLength: 24, pattern: '^(\d{1,2}(\.\d+)?%|0\.\d+)$',
                     type: string}
                   thresholds:
                     type: object
-                    description: The same for the other metrics.
+                    description: The rises that matter in other metrics.
                     properties:
-                      gpuMemory: {description: The rise in peak GPU memory that matters., maxLength: 24, pattern: '^(\d{1,2}(\.\d+)?%|0\.\d+)$',
+                      gpuMemory: {description: For peak GPU memory., maxLength: 24, pattern: '^(\d{1,2}(\.\d+)?%|0\.\d+)$',
                         type: string}
-                      hostMemory: {description: The rise in peak host memory that matters., maxLength: 24, pattern: '^(\d{1,2}(\.\d+)?%|0\.\d+)$',
+                      hostMemory: {description: For peak host memory., maxLength: 24, pattern: '^(\d{1,2}(\.\d+)?%|0\.\d+)$',
                         type: string}
-                      startupTime: {description: 'The added start-up time that matters, as a share of the projected run.',
-                        maxLength: 24, pattern: '^(\d{1,2}(\.\d+)?%|0\.\d+)$', type: string}
-                      loss: {description: The rise in training loss that matters., maxLength: 24, pattern: '^(\d{1,2}(\.\d+)?%|0\.\d+)$',
-                        type: string}
+                      startupTime: {description: 'For added start-up time, as a share of the projected run.', maxLength: 24,
+                        pattern: '^(\d{1,2}(\.\d+)?%|0\.\d+)$', type: string}
+                      loss: {description: For training loss., maxLength: 24, pattern: '^(\d{1,2}(\.\d+)?%|0\.\d+)$', type: string}
                     x-kubernetes-preserve-unknown-fields: true
-                  maxRuns: {description: The most runs of each variant. A verdict on speed needs at least 3., maximum: 1000,
-                    minimum: 1, type: integer}
-                  budget: {maxLength: 32, pattern: '^(\d+(\.\d+)?[smhd])+$', type: string, description: 'The most device time
-                      to spend: seconds of running, times GPUs.'}
-                  full: {description: 'Run every trial to its end, instead of projecting from its first steps.', type: boolean}
+                  maxRuns: {description: For each variant. A verdict on speed needs 3., maximum: 1000, minimum: 1, type: integer}
+                  budget: {maxLength: 32, pattern: '^(\d+(\.\d+)?[smhd])+$', type: string, description: 'The most seconds
+                      of running, times GPUs.'}
+                  full: {description: Run every trial to its end., type: boolean}
                   steps: {maximum: 10000000, minimum: 2, type: integer, description: 'Optimizer steps a trial, warm-up included.
                       By default the length adapts.'}
-                  timeout: {description: 'The longest that one trial may run. Waiting for a GPU does not count. If left as
-                      it is, a trial is also stopped after 20 times as long as the others of its comparison took, though never
-                      within 30 minutes.', maxLength: 32, pattern: '^(\d+(\.\d+)?[smhd])+$', type: string}
-                  parallel: {description: 'Pairs that may run side by side, each on nodes of its own.', maximum: 64, minimum: 1,
-                    type: integer}
+                  timeout: {description: 'For one trial, once it has its GPUs. The default also stops one after 20 times as
+                      long as the others took, though never within 30 minutes.', maxLength: 32, pattern: '^(\d+(\.\d+)?[smhd])+$',
+                    type: string}
+                  parallel: {description: 'Pairs at once, each on its own nodes.', maximum: 64, minimum: 1, type: integer}
                   profile:
-                    description: Whether a slowdown is followed by one unscored pair under the profiler.
+                    description: Whether an unscored, profiled pair follows a slowdown.
                     enum: [on-regression, never]
                     type: string
                 x-kubernetes-preserve-unknown-fields: true
               sweep:
                 type: object
-                description: Rank the variants, instead of comparing each with the first.
+                description: Rank the variants.
                 properties:
-                  target: {description: 'The metric to rank by: a key of the trainer''s all_results.json.', maxLength: 1024,
-                    minLength: 1, type: string}
+                  target: {description: The key of all_results.json to rank by., maxLength: 1024, minLength: 1, type: string}
                   better:
                     enum: [higher, lower]
                     type: string
-                    description: Which end of the target wins. By default `lower` for times, losses and memory, and `higher`
-                      otherwise.
+                    description: By default `lower` for times, losses and memory, else `higher`.
                   report:
                     description: Other metrics to show.
                     maxItems: 64
                     type: array
                     items: {maxLength: 1024, minLength: 1, type: string}
-                  base: {maxLength: 1024, minLength: 1, type: string, description: The variant that the others are compared
-                      with. By default the one with the lowest target value.}
-                  repeats: {maximum: 1000, minimum: 1, type: integer, description: Runs of every variant. By default each
-                      is repeated until it is clear that it does not win.}
+                  base: {maxLength: 1024, minLength: 1, type: string, description: The variant to compare with. By default
+                      the one with the lowest target.}
+                  repeats: {maximum: 1000, minimum: 1, type: integer, description: 'Runs of each. By default, until it clearly
+                      cannot win.'}
                   words:
                     description: What to append to `workload.command`, by variant name.
                     type: object
@@ -235,39 +220,39 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
               bisect:
                 type: object
-                description: Search for the first bad variant, instead of comparing each with the first.
+                description: Search for the first bad variant.
                 properties:
                   until:
-                    description: '`variant`: stop at the first bad one. `package`: go on to the packages that make it bad.'
-                    enum: [package, variant]
+                    description: 'Where to stop: at the first bad `variant`, the guilty `package`, its `release`, or its `commit`,
+                      which needs `git`. The operator stops at the package.'
+                    enum: [variant, package, release, commit]
                     type: string
+                  git: {maxLength: 1024, minLength: 1, type: string, description: The address of the guilty package's git
+                      repository.}
                 x-kubernetes-preserve-unknown-fields: true
               cluster:
                 type: object
-                description: Queue, storage and debugging on a cluster.
+                description: Queue, storage and debugging.
                 properties:
-                  queue: {maxLength: 63, pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$', type: string, description: The Kueue
-                      LocalQueue that admits the jobs.}
-                  cacheClaim: {maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$', type: string, description: A PersistentVolumeClaim
-                      into which the model and dataset are fetched once.}
+                  queue: {maxLength: 63, pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$', type: string, description: A Kueue LocalQueue.}
+                  cacheClaim: {maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$', type: string, description: A claim
+                      into which model and dataset are fetched once.}
                   hubTokenSecret: {maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$', type: string, description: A
                       Secret whose key `token` is a Hugging Face token.}
                   configMaps:
-                    description: The data of ConfigMaps, by name. Volumes in `podTemplate` get these instead of the cluster's.
+                    description: Data by ConfigMap name, mounted in place of the cluster's.
                     type: object
                     additionalProperties:
                       type: object
                       additionalProperties: {type: string}
                   trainingRuntime: {maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$', type: string, description: 'An
                       existing runtime for `trainjob`. By default each job gets its own, or else `torch-distributed`.'}
-                  gpuResource: {description: 'The resource that `gpus` counts, such as `nvidia.com/mig-3g.40gb`.', maxLength: 317,
-                    pattern: '^[a-z0-9.-]+/[A-Za-z0-9._-]+$', type: string}
-                  autoscaled: {description: 'Nodes are added on demand, so a pod that fits none of the present ones waits
-                      instead of failing.', type: boolean}
-                  hold: {description: 'Keep the pod of the first failed trial running, for `oc rsh`.', type: boolean}
+                  gpuResource: {description: What `gpus` counts., maxLength: 317, pattern: '^[a-z0-9.-]+/[A-Za-z0-9._-]+$',
+                    type: string}
+                  autoscaled: {description: Wait for new nodes when a pod fits none., type: boolean}
+                  hold: {description: 'Keep the first failed pod running, for `oc rsh`.', type: boolean}
                 x-kubernetes-preserve-unknown-fields: true
-              podTemplate: {description: 'Merged into every pod: node selector, tolerations, volumes, secrets, extra NICs.',
-                type: object, x-kubernetes-preserve-unknown-fields: true}
+              podTemplate: {description: Merged into every pod., type: object, x-kubernetes-preserve-unknown-fields: true}
             x-kubernetes-preserve-unknown-fields: true
             description: What to measure.
             x-kubernetes-validations:
@@ -281,12 +266,12 @@ spec:
                 enum: [Waiting, Running, Complete, Failed]
                 type: string
                 description: '`Waiting` is for its turn.'
-              message: {type: string, description: 'What it is doing, what it found, or why it failed.'}
+              message: {type: string, description: 'Its progress, finding or failure.'}
               verdict:
                 enum: [regression, improvement, unchanged, inconclusive]
                 type: string
-                description: The verdict over all comparisons. Missing where nothing is compared, as in a matrix of one variant.
-              change: {type: string, description: The change in step time of the first entry of `comparisons`.}
+                description: Missing where nothing is compared.
+              change: {type: string, description: 'In step time, of the first of `comparisons`.'}
               trials: {type: integer, description: Trials stored so far.}
               deviceSeconds: {type: string, description: 'Seconds of running, times GPUs.'}
               comparisons:
@@ -296,13 +281,13 @@ spec:
                   required: [baseline, candidate, verdict, pairs]
                   type: object
                   properties:
-                    baseline: {description: The baseline's name., type: string}
-                    candidate: {description: The candidate's name., type: string}
+                    baseline: {description: Its name., type: string}
+                    candidate: {description: Its name., type: string}
                     cell: {type: string, description: The cell of the matrix.}
                     verdict: {description: The verdict over all metrics., type: string}
                     pairs: {description: Scored pairs of runs., type: integer}
                     changes:
-                      description: By metric, the change and its interval, as in `+68.1% (+61.0% to +75.4%)`.
+                      description: Each metric's change and interval, as text.
                       type: object
                       additionalProperties: {type: string}
                   x-kubernetes-preserve-unknown-fields: true
@@ -320,14 +305,14 @@ spec:
                       description: '`Regressed` is `Unknown` before the end, after a failure, and when the verdict is inconclusive.'
                       enum: ['True', 'False', Unknown]
                       type: string
-                    reason: {description: 'The cause, as one CamelCase word.', type: string}
-                    message: {description: 'The cause, as a sentence.', type: string}
+                    reason: {description: One CamelCase word., type: string}
+                    message: {description: A sentence., type: string}
                     lastTransitionTime: {description: When `status` last changed., type: string}
-                    observedGeneration: {description: The generation that this describes., type: integer}
+                    observedGeneration: {description: The generation described., type: integer}
                   x-kubernetes-preserve-unknown-fields: true
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys: [type]
-              observedGeneration: {type: integer, description: The generation that this describes.}
+              observedGeneration: {type: integer, description: The generation described.}
             x-kubernetes-preserve-unknown-fields: true
             description: What the operator has found.
 ---

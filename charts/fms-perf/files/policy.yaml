@@ -27,7 +27,7 @@ spec:
       !(key in [''gpuMemory'', ''hostMemory'', ''startupTime'', ''loss''])).map(key, '' spec.decision.thresholds.'' + key).join()
       : '''') : '''') + (has(object.spec.sweep) ? object.spec.sweep.filter(key, !(key in [''target'', ''better'', ''report'',
       ''base'', ''repeats'', ''words''])).map(key, '' spec.sweep.'' + key).join() : '''') + (has(object.spec.bisect) ? object.spec.bisect.filter(key,
-      !(key in [''until''])).map(key, '' spec.bisect.'' + key).join() : '''') + (has(object.spec.cluster) ? object.spec.cluster.filter(key,
+      !(key in [''until'', ''git''])).map(key, '' spec.bisect.'' + key).join() : '''') + (has(object.spec.cluster) ? object.spec.cluster.filter(key,
       !(key in [''queue'', ''cacheClaim'', ''hubTokenSecret'', ''configMaps'', ''trainingRuntime'', ''gpuResource'', ''autoscaled'',
       ''hold''])).map(key, '' spec.cluster.'' + key).join() : '''')'}
   validations:

@@ -25,75 +25,75 @@ def _package_name(requirement: str) -> str:
 
 class Thresholds(Model):
     gpu_memory: Percent = 0.10
-    """The rise in peak GPU memory that matters."""
+    """For peak GPU memory."""
     host_memory: Percent = 0.10
-    """The rise in peak host memory that matters."""
+    """For peak host memory."""
     startup_time: Percent = 0.05
-    """The added start-up time that matters, as a share of the projected run."""
+    """For added start-up time, as a share of the projected run."""
     loss: Percent = 0.05
-    """The rise in training loss that matters."""
+    """For training loss."""
 
 
 class DecisionRule(Model):
     threshold: Percent = 0.05
     """The change in step time that matters."""
     thresholds: Thresholds = Thresholds()
-    """The same for the other metrics."""
+    """The rises that matter in other metrics."""
     max_runs: int = Field(30, ge=1, le=1000)
-    """The most runs of each variant. A verdict on speed needs at least 3."""
+    """For each variant. A verdict on speed needs 3."""
     budget: Duration | None = None
-    """The most device time to spend: seconds of running, times GPUs."""
+    """The most seconds of running, times GPUs."""
     full: bool = False
-    """Run every trial to its end, instead of projecting from its first steps."""
+    """Run every trial to its end."""
     steps: int | None = Field(None, ge=2, le=10_000_000)
     """Optimizer steps a trial, warm-up included. By default the length adapts."""
     timeout: Duration = 6 * 3600
-    """The longest that one trial may run. Waiting for a GPU does not count. If left as it is, a trial is also stopped
-    after 20 times as long as the others of its comparison took, though never within 30 minutes."""
+    """For one trial, once it has its GPUs. The default also stops one after 20 times as long as the others took,
+    though never within 30 minutes."""
     parallel: int = Field(1, ge=1, le=64)
-    """Pairs that may run side by side, each on nodes of its own."""
+    """Pairs at once, each on its own nodes."""
     profile: Literal["on-regression", "never"] = "on-regression"
-    """Whether a slowdown is followed by one unscored pair under the profiler."""
+    """Whether an unscored, profiled pair follows a slowdown."""
 
 
 class ConcurrentModel(Model):
     model: Text | None = None
-    """A hub name or a folder. By default the workload's."""
+    """By default the workload's."""
     name: Text | None = None
-    """The name shown in results. By default the model's."""
+    """By default the model's."""
     count: int = Field(1, ge=1, le=256)
     """Jobs of this model in a round."""
     args: Arguments = {}
-    """Trainer arguments that replace the workload's."""
+    """Laid over the workload's."""
 
 
 class Spec(Model):
     backend: BackendName | None = None
     """By default, for images, the first of `pytorchjob`, `trainjob` and `job` that you can run; otherwise `local`."""
     repository: Text = DEFAULT_REPOSITORY
-    """Where images that are named by a bare tag are."""
+    """Where bare tags are."""
     variants: tuple[Variant, ...] = Field(min_length=1, max_length=4096)
     """What to compare. The first is the baseline."""
     workload: Workload = Workload()
     """What each trial trains."""
     matrix: dict[str, list[Any]] = {}
-    """Values to try for any field, by its path. Paths into the workload may leave out `workload.`."""
+    """Values to try, by the path of a field. `workload.` may be left out."""
     require: tuple[Text, ...] = Field((), max_length=64)
-    """Rules that a cell of the matrix must meet, such as `gpus * args.gradient_accumulation_steps <= 8`."""
+    """Rules for cells, such as `gpus * nodes <= 8`."""
     concurrency: int = Field(1, ge=1, le=256)
-    """Copies of the workload to run at once, each on its own GPUs, and compare with one alone."""
+    """Copies to run at once, and compare with one alone."""
     models: tuple[ConcurrentModel, ...] = Field((), max_length=64)
     """Different models to run at once, and compare with each alone."""
     decision: DecisionRule = DecisionRule()
-    """When to stop, and what counts as a change."""
+    """When to stop, and what matters."""
     sweep: Sweep | None = None
-    """Rank the variants, instead of comparing each with the first."""
+    """Rank the variants."""
     bisect: Bisect | None = None
-    """Search for the first bad variant, instead of comparing each with the first."""
+    """Search for the first bad variant."""
     cluster: Cluster = Cluster()
-    """Queue, storage and debugging on a cluster."""
+    """Queue, storage and debugging."""
     pod_template: dict[str, Any] = {}
-    """Merged into every pod: node selector, tolerations, volumes, secrets, extra NICs."""
+    """Merged into every pod."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

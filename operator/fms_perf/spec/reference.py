@@ -42,10 +42,10 @@ def page() -> str:
 
 
 def _sections(path: str, schema: Schema, defaults: dict[str, Any]) -> Iterator[str]:
-    lines = [f"## `{path}`", "", "| Field | Type | Default | Meaning |", "|---|---|---|---|"]
+    lines = [f"## `{path}`", "", "| Field | Type (default) | Meaning |", "|---|---|---|"]
     for name, field in schema["properties"].items():
         default = "required" if name in schema.get("required", ()) else _shown(defaults.get(name, field.get("default")))
-        cells = f"`{name}`", _kind(field), default, field.get("description", "")
+        cells = f"`{name}`", _kind(field) + f" ({default})" * bool(default), field.get("description", "")
         lines.append("| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |")
     yield "\n".join(lines) + "\n"
     for name, field in schema["properties"].items():
@@ -63,7 +63,7 @@ def _kind(field: Schema) -> str:
     if "enum" in field:
         return ", ".join(f"`{value}`" for value in field["enum"])
     if "items" in field:
-        return f"list of {_kind(field['items'])}"
+        return f"{_kind(field['items'])} list"
     kind: str = field.get("type", "any")
     if kind == "object" and "properties" not in field:
         return "map"

@@ -12,20 +12,20 @@ class Condition(Model):
     status: Literal["True", "False", "Unknown"]
     """`Regressed` is `Unknown` before the end, after a failure, and when the verdict is inconclusive."""
     reason: str
-    """The cause, as one CamelCase word."""
+    """One CamelCase word."""
     message: str = ""
-    """The cause, as a sentence."""
+    """A sentence."""
     last_transition_time: str
     """When `status` last changed."""
     observed_generation: int
-    """The generation that this describes."""
+    """The generation described."""
 
 
 class Headline(Model):
     baseline: str
-    """The baseline's name."""
+    """Its name."""
     candidate: str
-    """The candidate's name."""
+    """Its name."""
     cell: str | None = None
     """The cell of the matrix."""
     verdict: str
@@ -33,18 +33,18 @@ class Headline(Model):
     pairs: int
     """Scored pairs of runs."""
     changes: dict[str, str] = {}
-    """By metric, the change and its interval, as in `+68.1% (+61.0% to +75.4%)`."""
+    """Each metric's change and interval, as text."""
 
 
 class Status(Model):
     state: Literal["Waiting", "Running", "Complete", "Failed"] | None = None
     """`Waiting` is for its turn."""
     message: str | None = None
-    """What it is doing, what it found, or why it failed."""
+    """Its progress, finding or failure."""
     verdict: Literal["regression", "improvement", "unchanged", "inconclusive"] | None = None
-    """The verdict over all comparisons. Missing where nothing is compared, as in a matrix of one variant."""
+    """Missing where nothing is compared."""
     change: str | None = None
-    """The change in step time of the first entry of `comparisons`."""
+    """In step time, of the first of `comparisons`."""
     trials: int | None = None
     """Trials stored so far."""
     device_seconds: str | None = None
@@ -56,4 +56,4 @@ class Status(Model):
     conditions: tuple[Condition, ...] = ()
     """For `oc wait`."""
     observed_generation: int | None = None
-    """The generation that this describes."""
+    """The generation described."""

@@ -20,15 +20,15 @@ _LAUNCHERS = re.compile(r"(.*/)?(python[\d.]*|torchrun|accelerate|deepspeed)")
 
 class Sweep(Model):
     target: Text = "train_samples_per_second"
-    """The metric to rank by: a key of the trainer's all_results.json."""
+    """The key of all_results.json to rank by."""
     better: Literal["higher", "lower"] | None = None
-    """Which end of the target wins. By default `lower` for times, losses and memory, and `higher` otherwise."""
+    """By default `lower` for times, losses and memory, else `higher`."""
     report: tuple[Text, ...] = Field((), max_length=64)
     """Other metrics to show."""
     base: Text | None = None
-    """The variant that the others are compared with. By default the one with the lowest target value."""
+    """The variant to compare with. By default the one with the lowest target."""
     repeats: int | None = Field(None, ge=1, le=1000)
-    """Runs of every variant. By default each is repeated until it is clear that it does not win."""
+    """Runs of each. By default, until it clearly cannot win."""
     words: dict[str, tuple[str, ...]] = Field({})
     """What to append to `workload.command`, by variant name."""
 

@@ -29,17 +29,17 @@ def _requirement(text: str) -> str:
 
 class Variant(Model):
     name: Text
-    """The name shown in results."""
+    """Shown in results."""
     image: Text | None = None
     """An image reference, or a tag in `repository`."""
     python: Text | None = None
-    """An interpreter or virtual environment on this machine, for the local backend."""
+    """An interpreter or virtual environment on this machine."""
     packages: tuple[Annotated[Text, AfterValidator(_requirement)], ...] = Field((), max_length=1024)
-    """Requirements laid over the image or environment, without root or a rebuild."""
+    """Requirements laid over the image or environment."""
     args: Arguments = {}
-    """Trainer arguments that replace the workload's."""
+    """Laid over the workload's."""
     env: Environment = {}
-    """Environment variables that replace the workload's."""
+    """Laid over the workload's."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -22,43 +22,41 @@ IterationRange = Annotated[Text, BeforeValidator(str), AfterValidator(iteration_
 
 class Dataset(Model):
     source: Text = "synthetic"
-    """`synthetic` (seeded rows of varied length), `random-tokens` (endless, of fixed length), `alpaca`, or the path
-    or URL of a JSON or JSONL file."""
+    """`synthetic`, `random-tokens`, `alpaca`, or the path or URL of JSON or JSONL."""
     replication: float = Field(1, gt=0, le=10_000)
-    """DATASET_REPLICATION: this many whole copies of the rows, then the fraction that is left."""
+    """Copies of the rows, such as 0.1 or 2.5."""
     rows: int = Field(52_002, ge=1, le=100_000_000)
-    """Rows of a synthetic dataset, before replication."""
+    """Synthetic rows, before replication."""
     length: int | None = Field(None, ge=2, le=1_000_000)
-    """Tokens a generated row: the median for `synthetic` (64 by default), exactly for `random-tokens` (512)."""
+    """Tokens a generated row. The default depends on the source and the device."""
     target_length: int = Field(64, ge=1, le=1_000_000)
-    """Tokens of the target that `random-tokens` gives a sequence-to-sequence model."""
+    """Tokens of a sequence-to-sequence target in `random-tokens`."""
 
 
 class Workload(Model):
     trainer: Literal["fms", "builtin", "command"] | None = None
-    """`fms`: the image's fms-hf-tuning launcher, the default for images. `builtin`: a plain Hugging Face Trainer, the
-    default on this machine. `command`: anything."""
+    """By default `fms` for images and fms-hf-tuning packages, else `builtin`."""
     command: tuple[str, ...] = Field((), max_length=1024)
-    """The program and its arguments. Implies `trainer: command`; `args` are appended as `--name value`."""
+    """Your program. `args` are appended as `--name value`."""
     model: Text | None = None
-    """A hub name or a folder. By default a small, randomly initialised Llama."""
+    """A hub name or a folder. By default a random Llama."""
     model_settings: Arguments = Field({}, alias="modelConfig")
-    """Overrides for the model's config.json, such as `hidden_size`."""
+    """Overrides for its config.json."""
     random_weights: bool = False
-    """Build the model from its config alone, without fetching its weights."""
+    """Build it from its config alone."""
     dataset: Dataset = Dataset()
     """The training data."""
     args: Arguments = {}
     """Trainer arguments."""
     env: Environment = {}
-    """Environment variables of the trainer."""
+    """The trainer's environment."""
     files: dict[Text, str] = {}
-    """Text by path, for files that the command, `args` or the dataset name and the pod lacks."""
+    """Text by path, for named files that the pod lacks."""
     origin: Text | None = None
-    """The job that this was taken from. A trial then adds no defaults, and keeps away from that job's output."""
+    """The real job that this is. Trials add no defaults, and leave its output and trackers alone."""
     gpus: int = Field(1, ge=0, le=64)
-    """GPUs a node, with one training process for each. 0 is one process without a GPU."""
+    """GPUs, and so processes, a node. 0 is one CPU process."""
     nodes: int = Field(1, ge=1, le=1024)
-    """Nodes a trial, with one pod on each."""
+    """Pods a trial."""
     skip_train_iteration_range: tuple[IterationRange, ...] = Field((), max_length=1024)
-    """Inclusive ranges such as `2-4`, whose batches the built-in trainer draws and drops."""
+    """Ranges such as `2-4`, whose batches `builtin` drops."""
