@@ -21,7 +21,7 @@ import fmsperf_environment as environment
 import fmsperf_explain as explain
 import fmsperf_ran
 from fmsperf_ledger import Ledger, optional
-from fmsperf_meters import CudaMeter, HostMeter, count_tokens
+from fmsperf_meters import CudaMeter, HostMeter, OwnClock, count_tokens
 from fmsperf_records import emit, note, phases, read_settings, send
 
 POLL_SECONDS = 0.02
@@ -57,7 +57,13 @@ class Probe:
         self.meter: HostMeter
         self.ledger: Ledger
         self._peaks: dict[str, Any] | None = None
+        self._own_clock = OwnClock()
         self.start_step()
+
+    @property
+    def own_seconds(self) -> float:
+        """Of the running step's sections so far."""
+        return sum(self._sections.values())
 
     @property
     def has_its_steps(self) -> bool:
@@ -87,8 +93,8 @@ class Probe:
         self.start_step()
 
     def start_step(self, now: float | None = None) -> None:
-        self.started = self._marked = now or perf_counter()
-        self._worked = thread_time()
+        self.started = now or perf_counter()
+        self._marked, self._worked = self._own_clock(), thread_time()
         self._sections = dict.fromkeys(SECTIONS, 0.0)
         self.compute_seconds = 0.0
         self.losses: list[Any] = []
@@ -97,10 +103,10 @@ class Probe:
 
     def end_section(self, name: str) -> float:
         """Books the time since the last call to one of `SECTIONS`, and returns the present."""
-        now = perf_counter()
-        self._sections[name] += now - self._marked
+        now = self._own_clock()
+        self._sections[name] += max(0.0, now - self._marked)
         self._marked = now
-        return now
+        return perf_counter()
 
     def leave_out(self, seconds: float) -> None:
         """Takes something that has just happened out of the running step."""
@@ -119,7 +125,7 @@ class Probe:
         """After it, an adapter calls `finish` if the trial `has_its_steps`."""
         now = self.end_section("update")
         seconds = now - self.started
-        waiting = max(0.0, seconds - (thread_time() - self._worked))
+        waiting = max(0.0, self.own_seconds - (thread_time() - self._worked))
         self.step += 1
         record = {
             "step": self.step,

@@ -93,14 +93,15 @@ class TrainerAdapter:
 
     @harmless
     def on_step_end(self, *_: Any, **__: Any) -> None:
-        probe, seconds = self.probe, perf_counter() - self.probe.started
+        probe = self.probe
+        seconds, own_seconds = probe.end_section("update") - probe.started, probe.own_seconds
         if probe.has_its_steps:  # This one was rehearsed.
             probe.start_step()
         else:
             probe.end_step()
         self._waited = 0.0
         if self.rehearsal:
-            self.rehearsal.step_ended(seconds)
+            self.rehearsal.step_ended(seconds, own_seconds)
         elif probe.has_its_steps:
             probe.finish(stopped=True, metrics={})
 

@@ -105,7 +105,8 @@ class Recurring:
         return fmsperf_evaluation.projected(self.trainer, evaluate, self.probe.meter.settled_time)
 
     def log_entry(self) -> float:
-        self.trainer._globalstep_last_logged = self.trainer.state.global_step - 1  # or it has nothing new to log
+        trainer = self.trainer  # It logs only if there has been a step since it last did.
+        trainer._globalstep_last_logged = min(trainer._globalstep_last_logged, trainer.state.global_step - 1)
         return self._provoke("logging")
 
     def final_save(self) -> float:

@@ -64,8 +64,9 @@ class Rehearsal:
             given if substitute is None else substitute if isinstance(substitute, tuple) else (substitute, *given[1:])
         )
 
-    def step_ended(self, seconds: float) -> None:
-        self._step_times.append(seconds)
+    def step_ended(self, seconds: float, own_seconds: float) -> None:
+        self._step_times.append(own_seconds)
+        self._last_step = {"seconds": seconds, "own_seconds": own_seconds}
         self._step_is_fresh = True
 
     def _go_on(self) -> None:
@@ -92,7 +93,7 @@ class Rehearsal:
         explain.enter("new_shapes")
         self._substitutes = self._kept.pop(step, [])
         self.probe.start_step()
-        self._after_step = lambda: emit("repeated", rank=self.probe.rank, step=step, seconds=self._step_times[-1])
+        self._after_step = lambda: emit("repeated", rank=self.probe.rank, step=step, **self._last_step)
 
     def _start_worst_batch(self) -> bool:
         args = self.trainer.args

@@ -28,7 +28,7 @@ def make(
     rank=None,
     **fields,
 ):
-    seconds = seconds or [step] * steps
+    seconds = seconds or [step] * max(1, steps)
     count = len(seconds)
     tokens = tokens if isinstance(tokens, list) else [tokens] * count
     slot = slot or Slot(variant=variant, pair=pair)
@@ -47,7 +47,7 @@ def make(
             "name": f"{slot.variant}-{slot.cell}-{slot.stage}-{slot.pair}-{slot.job}",
             "slot": slot,
             "probed": True,
-            "steps": count,
+            "steps": count if steps else 0,
             "step_limit": count,
             "planned_steps": planned,
             "phases": {"imports": startup},

@@ -72,7 +72,7 @@ class Rank(Record):
     shapes: list[list[int]] = []
     """The padded tokens of each micro-batch."""
     sections: list[list[float]] = []
-    """Seconds of loading, forward, backward and update, and then those of all four without the CPU."""
+    """Seconds of loading, forward, backward and update, less any wait for a core; then the idle part of them all."""
     loss: list[float | None] = []
     """None where it was not finite."""
     host_memory: list[int] = []
@@ -87,10 +87,14 @@ class Rank(Record):
     peak_gpu_reserved: int | None = None
     allocator: dict[str, int] = {}
     """Counters of torch's CUDA allocator at the end, such as `num_device_free`."""
-    repeated: dict[int, float] = {}
-    """By step: the seconds of training on its batch a second time."""
+    repeated: dict[int, tuple[float, float]] = {}
+    """By step: the seconds of training on its batch a second time, and the same as `sections` count them."""
     parts: dict[str, Part] = {}
     """Those that were rehearsed, or that happened because it ran to its end."""
+
+    def own_seconds(self, step: int) -> float:
+        """Of a step, from 1, less any wait for a core."""
+        return sum(self.sections[step - 1][:-1]) if self.sections else self.seconds[step - 1]
 
 
 class Environment(Record):

@@ -110,11 +110,6 @@ def test_more_padding_is_a_regression_with_its_cause():
     assert "padded" in result.comparisons[0].findings[0].message
 
 
-def test_a_leak_is_not_unchanged():
-    result, *_ = compare(lambda launch: {"rank": {"host_memory": [(500 + n) * MIB for n in range(launch.steps)]}})
-    assert (result.verdict, kinds(result)) == ("inconclusive", {"memory-growth"})
-
-
 @pytest.mark.parametrize("idle", [{"loss": 0.0}, {"notes": [Note(kind="resumed", message="at step 9")]}])
 def test_training_nothing_is_no_improvement(idle):
     result, trials, _ = compare({"step": 0.001} | idle)

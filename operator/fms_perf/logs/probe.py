@@ -226,7 +226,8 @@ class Records:
             self._last_steps[rank] = number
 
     def _on_repeated(self, record: dict[str, Any]) -> None:
-        self._later[int(record["rank"])]["repeated"][int(record["step"])] = float(record["seconds"])
+        times = float(record["seconds"]), float(record["own_seconds"])
+        self._later[int(record["rank"])]["repeated"][int(record["step"])] = times
 
     def _on_rehearsed(self, record: dict[str, Any]) -> None:
         self._later[int(record["rank"])]["parts"][str(record["part"])] = Part(**record)

@@ -20,7 +20,7 @@ def step_seconds(run: Measurement) -> list[float]:
     ranks = [rank.seconds for rank in run.ranks if rank.seconds]
     seconds = [sum(step) / len(step) for step in zip(*ranks, strict=False)]
     if shapes.is_repeated(run):
-        return [run.ranks[0].repeated.get(step, first) for step, first in enumerate(seconds, 1)]
+        return [run.ranks[0].repeated.get(step, (first,))[0] for step, first in enumerate(seconds, 1)]
     return seconds
 
 

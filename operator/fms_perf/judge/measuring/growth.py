@@ -62,7 +62,8 @@ def between(baseline: Measurement, candidate: Measurement, start: int) -> dict[t
 
 
 def _times(baseline: Rank, candidate: Rank, start: int) -> Iterator[tuple[str, Points]]:
-    steps = list(zip(itertools.count(1), baseline.seconds, candidate.seconds))[start:]
+    numbers = range(start + 1, min(len(baseline.seconds), len(candidate.seconds)) + 1)
+    steps = [(step, baseline.own_seconds(step), candidate.own_seconds(step)) for step in numbers]
     steps = [(step, before, after) for step, before, after in steps if min(before, after) > 0]
     yield WHOLE_STEP, [(step, after / before - 1) for step, before, after in steps]
     if not steps or min(len(baseline.sections), len(candidate.sections)) < steps[-1][0]:

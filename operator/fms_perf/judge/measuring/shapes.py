@@ -20,7 +20,7 @@ def first_sight_ratio(run: Measurement) -> float | None:
     if not run.ranks:
         return None
     rank = run.ranks[0]
-    ratios = [rank.seconds[step - 1] / rank.repeated[step] for step in _new_shapes(rank) if rank.repeated[step] > 0]
+    ratios = [first / second for first, second in _both_passes(rank) if second > 0]
     return statistics.median_low(ratios) if len(ratios) > 1 else None
 
 
@@ -28,7 +28,7 @@ def first_sight_seconds(run: Measurement, planned_steps: int) -> float:
     """What new shapes cost a full run, from the first repeated step on."""
     rank = run.ranks[0]
     new = _new_shapes(rank)
-    seen = max(0.0, sum(rank.seconds[step - 1] - rank.repeated[step] for step in new))
+    seen = max(0.0, sum(first - second for first, second in _both_passes(rank)))
     if not new:
         return 0
     shapes = [shape for step in rank.shapes for shape in step if shape]
@@ -36,6 +36,11 @@ def first_sight_seconds(run: Measurement, planned_steps: int) -> float:
     batches = len(shapes) * planned_steps / len(rank.shapes)
     to_come = expected_shapes(shapes, batches, worst.shape if worst else None) - len(set(shapes))
     return seen + max(0.0, to_come) * seen / sum(new.values())
+
+
+def _both_passes(rank: Rank) -> list[tuple[float, float]]:
+    """Of the repeated steps that met a new shape. The two are seconds apart, so the machine's load is left out."""
+    return [(rank.own_seconds(step), rank.repeated[step][1]) for step in _new_shapes(rank)]
 
 
 def _new_shapes(rank: Rank) -> dict[int, int]:
