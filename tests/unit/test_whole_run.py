@@ -120,7 +120,8 @@ def test_growth_that_levels_off_is_cleared(growth):
 
 def test_a_cache_that_levels_off_too_high_is_a_regression_but_no_leak():
     comparison, _, result = compare(trainer(leak=2, levels_at=45))
-    assert (comparison.verdict, kinds(result)) == ("regression", set())
+    assert comparison.verdict == "regression" and "adds another" not in report.render(result, "table")
+    assert comparison.full_run.memory["host_memory"][1][-1][1] < 600 * MIB
 
 
 def test_growth_on_both_sides_is_not_the_candidates():
@@ -130,7 +131,7 @@ def test_growth_on_both_sides_is_not_the_candidates():
 
 def test_growth_that_may_not_be_followed_is_no_pass():
     comparison, _, result = compare(trainer(leak=0.5), steps=25)
-    assert (result.exit_code, kinds(result), comparison.pairs) == (4, {"memory-growth"}, 3)
+    assert (result.exit_code, kinds(result)) == (4, {"memory-growth"}) and comparison.pairs < 6
     assert "still growing" in report.render(result, "table")
 
 

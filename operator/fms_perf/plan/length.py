@@ -97,7 +97,3 @@ def _plain_at_every_step(pair: Pair, threshold: float) -> bool:
 
 def _seconds(trial: Trial) -> float:
     return trial.placement.finished - trial.placement.started
-
-
-def to_profile(trials: Sequence[Trial]) -> int:
-    return FIRST

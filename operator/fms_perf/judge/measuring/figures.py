@@ -129,9 +129,3 @@ def full_steps(run: Measurement) -> int | None:
 
 def _mean(values: Sequence[float]) -> float | None:
     return statistics.fmean(values) if values else None
-
-
-def __getattr__(name: str) -> Any:
-    from fms_perf.judge.measuring import pair
-
-    return getattr(pair, name if name == "Pair" else "missing")

@@ -16,7 +16,7 @@ WHOLE_STEP = "whole step"
 _SECTIONS = ("data loading", "forward", "backward", "update", "waiting")
 _MOST_POINTS, _FEWEST_POINTS = 20, 5
 # Only in a trial of this many steps is its later half long enough to tell whether something has levelled off.
-_HALVED_FROM = 80
+LONG_ENOUGH = 80
 
 Points = Sequence[tuple[float, float]]
 
@@ -93,7 +93,7 @@ def _growth(points: Points) -> Growth:
     few = _thinned(points)
     overall = Line.through(few)
     later = [point for point in points if point[0] > (first + last) / 2]
-    lately = Line.through(_thinned(later)) if last >= _HALVED_FROM else overall
+    lately = Line.through(_thinned(later)) if last >= LONG_ENOUGH else overall
     fifth = max(2, len(few) // 5)
     began, ended = (statistics.median(value for _, value in part) for part in (few[:fifth], few[-fifth:]))
     ended += max(0.0, lately.slope) * (last - first) / 10  # from the middle of the last fifth to its end

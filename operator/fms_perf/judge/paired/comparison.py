@@ -123,13 +123,20 @@ def compare(names: tuple[str, str], pairing: Pairing, rule: DecisionRule, tests:
         findings=[
             *pairing.findings,
             *state.findings,
-            *(trend.finding(names[1]) for trend in state.trends if trend.slope),
+            *(trend.finding(names[1]) for trend in state.trends if _is_worth_saying(trend, state)),
             *findings.different_work(state.pairs),
             *gpu.findings(gpu_figures),
             *(finding for name, trials in zip(names, sides, strict=True) for finding in findings.about(name, trials)),
         ],
         gpu=gpu_figures,
     )
+
+
+def _is_worth_saying(trend: Trend, state: Standing) -> bool:
+    """Growth that was not followed is only a suspicion, unless the verdict rests on it."""
+    own = state.changes.get(trend.metric)
+    decides = state.verdict == "inconclusive" or (own is not None and own.verdict == "regression" and not trend.is_open)
+    return bool(trend.lasting_slope or (trend.slope and decides))
 
 
 def what_differs(baseline: Measurement, candidate: Measurement) -> dict[str, Any]:

@@ -71,7 +71,7 @@ def account(baseline: Sequence[Trial], candidate: Sequence[Trial], last_scored_p
     if broken:
         failing = True, bool(blamed) and blamed[-1].outcome != "ok"
     else:
-        failing = False, fails_for_certain(blamed) or _fails_now_and_then(failed[1], len(blamed), len(failed[0]))
+        failing = False, fails_for_certain(blamed) or fails_now_and_then(failed[1], len(blamed), len(failed[0]))
     result = Account(
         outcomes=(failed[0][-1].outcome if failing[0] else "ok", failed[1][-1].outcome if failing[1] else "ok"),
         in_doubt=len(failed[1]) > len(failed[0]),
@@ -88,6 +88,7 @@ def account(baseline: Sequence[Trial], candidate: Sequence[Trial], last_scored_p
     return result
 
 
-def _fails_now_and_then(failed: Sequence[Trial], runs: int, baseline_failures: int) -> bool:
+def fails_now_and_then(failed: Sequence[Trial], runs: int, baseline_failures: int) -> bool:
+    """Whether the candidate's failures among so many runs are its own, though it also runs well."""
     counted = failed if len(failed) >= _FREQUENT * runs else [trial for trial in failed if trial.outcome in _TELLING]
     return len(counted) >= 2 + 2 * baseline_failures

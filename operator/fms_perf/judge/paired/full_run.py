@@ -75,7 +75,7 @@ def summary(
     for metric in MEMORY_METRICS:
         if all(getattr(run, metric) for side in sides for run in side):
             peaks = [statistics.fmean(getattr(run, metric) for run in side) for side in sides]
-            slope = sum(trend.slope for trend in trends if trend.metric == metric)
+            slope = sum(trend.lasting_slope for trend in trends if trend.metric == metric)
             curves = [getattr(run.ranks[0], metric) for run in (longest.baseline, longest.candidate)]
             memory[metric] = (_memory(curves[0], peaks[0], 0, steps[0]), _memory(curves[1], peaks[1], slope, steps[1]))
     return FullRun(

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from fms_perf import units
 from fms_perf.judge.measuring.figures import USUAL_STEPS, Figures
-from fms_perf.judge.measuring.growth import WHOLE_STEP, Growth, Line
+from fms_perf.judge.measuring.growth import LONG_ENOUGH, WHOLE_STEP, Growth, Line
 from fms_perf.judge.measuring.pair import Pair
 from fms_perf.result.changes import Finding
 
@@ -45,6 +45,11 @@ class Trend:
     def can_be_followed(self) -> bool:
         return self.seen_for < max(_LONGEST, _LONGEST_SHARE * self.planned)
 
+    @property
+    def lasting_slope(self) -> float:
+        """The slope, once a trial has been long enough to show that it does not level off soon."""
+        return self.slope if self.seen_for >= LONG_ENOUGH else 0
+
     def finding(self, variant: str) -> Finding:
         ahead = self.slope * (self.planned - self.seen_for)
         step = "Run with --full to see how far it goes. " if self.is_open else ""
@@ -57,8 +62,12 @@ class Trend:
             return Finding(kind="slowing", message=message, next_step=f"{step}Look for work on something that grows.")
         message = (
             f"The {units.label(self.metric)} of {variant} keeps growing: by {self.slope / 2**20:.2f} MiB a step, still "
-            f"at step {self.seen_for:,}. If that goes on, it adds another {units.size(ahead)} by the end of the run."
+            f"at step {self.seen_for:,}. "
         )
+        if self.lasting_slope:
+            message += f"If that goes on, it adds another {units.size(ahead)} by the end of the run."
+        else:
+            message += "That is too soon to tell a leak from a cache that is filling."
         return Finding(
             kind="memory-growth", message=message, next_step=f"{step}Look for what is kept from step to step."
         )
@@ -119,7 +128,7 @@ def _trend(metric: str, where: str, growths: Sequence[Growth], pairs: Sequence[P
         # In a short trial the first steps may only be settling, which a rise cannot be told from.
         return Trend(metric, where, 0, length, planned, length) if rise > _TOO_MUCH_TO_MISS * threshold else None
     needed = length
-    if reached < _MATTERS * threshold:
+    if reached < _MATTERS * threshold or (metric == "step_time" and length < LONG_ENOUGH):
         to_matter = length + 1.2 * (_MATTERS * threshold - reached) / a_step
         needed = min(planned, int(min(max(to_matter, _LONGER[0] * length), _LONGER[1] * length)))
     return Trend(metric, where, slope, length, planned, needed)
