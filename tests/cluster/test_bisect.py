@@ -1,14 +1,11 @@
 """Bisection over real images, with the stand-in trainer. Effects are large, so that a busy machine cannot hide them."""
 
-import http.server
 import json
 import signal
-import threading
-import zipfile
-from functools import partial
 
 import pytest
 
+from tests.lab import packages
 from tests.lab.cluster import wait_until
 
 FAST, SLOW = "0.01", "0.06"
@@ -24,35 +21,15 @@ FLAGS = ["--backend=job", "--threshold=25%", "-o=json", "--set=decision.steps=8"
 
 
 def library(name, version):
-    """The files of an installed package, which are also those of its wheel."""
-    info = f"{name}-{version}.dist-info"
-    return {
-        f"{name}.py": f"NEW = {version == 2}\n",
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
-        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-        f"{info}/RECORD": "",
-    }
-
-
-class Quiet(http.server.SimpleHTTPRequestHandler):
-    def log_message(self, *_):
-        pass
+    return packages.distribution(name, version, {f"{name}.py": f"NEW = {version == 2}\n"})
 
 
 @pytest.fixture
 def index(lab, tmp_path):
     """Settings that give pods an index with both versions of each library."""
-    for name in LIBRARIES:
-        (tmp_path / "index" / name).mkdir(parents=True)
-        for version in 1, 2:
-            with zipfile.ZipFile(tmp_path / "index" / name / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
-                for path, text in library(name, version).items():
-                    wheel.writestr(path, text)
-    with http.server.ThreadingHTTPServer((lab.address, 0), partial(Quiet, directory=tmp_path / "index")) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        address = f"{lab.address}:{server.server_port}"
-        yield "--set", f"env.PIP_INDEX_URL=http://{address}", "--set", f"env.PIP_TRUSTED_HOST={address}"
-        server.shutdown()
+    wheels = {(name, version): library(name, version) for name in LIBRARIES for version in (1, 2)}
+    with packages.index(lab.address, tmp_path / "index", wheels) as flags:
+        yield flags
 
 
 def with_libraries(images, name, version, **options):
@@ -61,10 +38,10 @@ def with_libraries(images, name, version, **options):
     return images.python(name, files=files | {"/app/train.py": TRAIN}, **options)
 
 
-def assert_guilty(found, packages):
-    assert len(found["comparisons"][0]["packages"]) == 8
-    assert (found["packages"], found["pin"]) == (packages, [f"{name}==1" for name in packages]), found["steps"]
-    assert (found["steps"][-1]["purpose"], found["steps"][-1]["answer"]) == ("pin", "good")
+def assert_guilty(result, guilty):
+    assert len(result["comparisons"][0]["packages"]) == 8
+    assert (result["packages"], result["pin"]) == (guilty, [f"{name}==1" for name in guilty]), result["steps"]
+    assert (result["steps"][-1]["purpose"], result["steps"][-1]["answer"]) == ("pin", "good")
 
 
 def test_from_16_tags_to_one_of_8_packages_past_a_broken_tag_and_an_interruption(namespace, images, index):
@@ -81,11 +58,11 @@ def test_from_16_tags_to_one_of_8_packages_past_a_broken_tag_and_an_interruption
     done = namespace.fms_perf(*command, *FLAGS, *index)
 
     assert (done.returncode, "Resuming" in done.stderr) == (1, True), done.stderr
-    found = json.loads(done.stdout)
-    assert (found["last_good"], found["first_bad"]) == (tags[10], tags[11])
-    assert [f["message"].split(",")[0] for f in found["findings"] if f["kind"] == "skipped"] == [f"Skipped {tags[8]}"]
-    assert_guilty(found, ["libf"])
-    assert found["comparisons"][-1]["profile"]["functions"][0]["name"] == "spend"
+    result = json.loads(done.stdout)
+    assert (result["last_good"], result["first_bad"]) == (tags[10], tags[11])
+    assert [f["message"].split(",")[0] for f in result["findings"] if f["kind"] == "skipped"] == [f"Skipped {tags[8]}"]
+    assert_guilty(result, ["libf"])
+    assert result["comparisons"][-1]["profile"]["functions"][0]["name"] == "spend"
 
 
 def test_two_packages_that_are_slow_only_together(namespace, images, index):

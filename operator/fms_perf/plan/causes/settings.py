@@ -31,7 +31,9 @@ def cure(ends: Ends, stage: str) -> tuple[dict[str, Any], Comparison] | None:
             answers[frozenset(names)] = _CURES.get(step.answer, step.answer)
         return answers[frozenset(names)]
 
-    if not (names := SetSearch(ask, refused=lambda _: []).within(list(values))):
+    # With one setting there is nothing to narrow, and a search would only repeat its confirmation.
+    direct = len(values) == 1 and not ends.one_run_tells
+    if not (names := list(values) if direct else SetSearch(ask, refused=lambda _: []).within(list(values))):
         return None
     needed = {name: values[name] for name in names}
     comparison = ends.confirm_good(_with_values(ends.bad, needed), f"{stage} confirmation")

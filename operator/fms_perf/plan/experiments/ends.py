@@ -38,6 +38,11 @@ class Ends:
         """That of the first pair, or of the pair in which the bad end failed."""
         return FIRST_SEED + (0 if self._yardstick else len(self._pairs))
 
+    @property
+    def one_run_tells(self) -> bool:
+        """Whether a single run can show which end a variant is like."""
+        return not self._yardstick or (self._yardstick.far_apart and not self._is_trend)
+
     def following(self, symptom: str) -> "Ends":
         return Ends(self.history, self.paired, self.comparison, symptom)
 
@@ -112,7 +117,7 @@ class Ends:
             # One that is halfway between the ends, or far outside them, is like neither.
             return by_verdict.get(comparison.metrics[self.symptom].verdict, like) if like == "unclear" else like
 
-        one_run_may_do = yardstick.far_apart and fewest_pairs == 1
+        one_run_may_do = self.one_run_tells and not careful
         earlier = self._pairs[0 if one_run_may_do else -1].baseline
         first, second = (self.good, variant) if side else (variant, self.good)
         paired = self._runs_of(first, second, stage, earlier, lambda comparison: answer(comparison) != "unclear")
