@@ -45,7 +45,8 @@ def libraries(device: Any) -> dict[str, Any]:
     """What only a training process knows. A trial that trains without its overlay's libraries is reported as failed."""
     known: dict[str, Any] = {"python": sys.version.split()[0], "libraries": fmsperf_libraries.versions()}
     if passed_over := fmsperf_libraries.passed_over():
-        message = f"The trainer loaded {passed_over[0]} instead of the overlay's. Build an image with that package."
+        advice = "Name the package for this torch's CUDA, or build an image with it."
+        message = f"The trainer loaded {passed_over[0]} instead of the overlay's. {advice}"
         Failure(message, "not-installed").report()
     if device.type == "cuda":
         import torch

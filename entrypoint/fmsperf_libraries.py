@@ -70,10 +70,11 @@ def versions() -> dict[str, str]:
 
 
 def passed_over() -> list[Path]:
-    """Files that this process has mapped in place of the overlay's."""
-    mapped = [file for _, file in _mapped()]
-    unused = tuple(each.file.name for each in _of_overlay() if (each.site / each.file).resolve() not in mapped)
-    return [file for file in mapped if file.name.startswith(unused)]
+    """Files that this process has mapped in place of the overlay's, even if that is for another CUDA."""
+    mapped = _mapped()
+    laid = {(each.site / each.file).resolve(): each.file.name.partition(".")[0] for each in _of_overlay()}
+    unused = set(laid.values()) - {name for name, file in mapped if file in laid}
+    return [file for name, file in mapped if name in unused]
 
 
 def _of_overlay() -> list[Library]:

@@ -21,6 +21,7 @@ TASK = yaml.safe_load((ROOT / "manifests/tekton-task.yaml").read_text())["spec"]
 
 def flags(images, *more):
     short = ["--set=args.steps=100000", "--set=decision.steps=12", "--set=decision.profile=never", "--threshold=60%"]
+    short += [f"--set=decision.thresholds.{metric}=90%" for metric in ("hostMemory", "startupTime")]
     return shlex.join(["--command", shlex.join(images.standin_command), *short, *more])
 
 
@@ -80,11 +81,7 @@ def run_task(namespace, lab, env, **given):
 
 def test_two_pushes_through_the_action_and_the_task_share_one_comment(namespace, lab, images, tmp_path):
     old, new = (lab.for_pods(images.python(f"gated:{step}", env={"STANDIN_STEP": step})) for step in (0.02, 0.12))
-    rights = {"apiGroups": ["kubeflow.org"], "resources": ["pytorchjobs"], "verbs": ["*"]}
-    role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": "jobs"}}
-    namespace.apply(role | {"rules": [rights]})
     editor = namespace.member("edit")
-    namespace.kubectl("create", "rolebinding", "jobs", "--role=jobs", f"--serviceaccount={namespace.name}:edit")
     namespace.kubectl("create", "secret", "generic", "github", "--from-literal=token=workflow-token")
     authority = lab.state / "pki/apiserver.crt"  # for the node's address, and trusted by pods as the cluster's
     with GitHub(lab.address, authority) as github:
@@ -102,7 +99,6 @@ def test_two_pushes_through_the_action_and_the_task_share_one_comment(namespace,
         shared |= {"image": operator_image(images), "flags": flags(images), "commit": "2222222"}
         code, workspace = run_task(namespace, lab, env, **shared)
         [comment] = github.comments
-        print(comment["body"])
     assert (code, (workspace / "verdict").read_text()) == (1, "regression")
     assert "❌ regression" in comment["body"] and "2222222" in comment["body"] and "1111111" not in comment["body"]
     assert json.loads((workspace / "gate/result.json").read_text())["comparisons"][0]["verdict"] == "regression"

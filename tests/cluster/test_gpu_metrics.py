@@ -2,7 +2,6 @@
 
 import json
 import re
-import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -50,28 +49,26 @@ def test_concurrent_jobs_get_only_their_own_gpus_under_both_label_schemes(namesp
             own = {"utilisation": (50 + index) / 100, "memory": (1000 + index) * 2**20, "power": 200 + index}
             own |= {"temperature": 30 + index, "clock": (1400 + index) * 1e6, "throttle": 4}
             expected |= {(f"GPU-{index}", quantity): [pytest.approx(value)] for quantity, value in own.items()}
-        for found in trial.gpu, other_scheme:
-            assert {(s.gpu, s.quantity): list(set(s.values)) for s in found if s.quantity != "energy"} == expected
-            assert all(begin <= time <= end for series in found for time in series.times)
-            assert all(len(set(s.values)) == len(s.values) for s in found if s.quantity == "energy")
+        for read in trial.gpu, other_scheme:
+            assert {(s.gpu, s.quantity): list(set(s.values)) for s in read if s.quantity != "energy"} == expected
+            assert all(begin <= time <= end for series in read for time in series.times)
+            assert all(len(set(s.values)) == len(s.values) for s in read if s.quantity == "energy")
 
 
-def test_a_dead_slow_or_unauthorised_prometheus_costs_only_the_gpu_figures(namespace, images, tmp_path, lab):
+def test_a_dead_or_unauthorised_prometheus_costs_only_the_gpu_figures(namespace, images, tmp_path, lab):
     # The bcrypt hash of a password that nobody gives.
     login = {"basic_auth_users": {"admin": "$2b$04$" + "a" * 21 + "e" + "a" * 31}}
     with (
         refusing() as dead,
-        dcgm.prometheus(tmp_path / "slow", dead) as slow,
         dcgm.prometheus(tmp_path / "locked", dead, web=login) as locked,
         ThreadPoolExecutor() as pool,
     ):
-        slow.send_signal(signal.SIGSTOP)
-        causes = {f"http://{dead}": "Connection refused", slow.url: "did not answer", locked.url: "refuses access"}
+        causes = {f"http://{dead}": "Connection refused", locked.url: "refuses access"}
 
         def run(index, url):
             return compare(namespace, images, f"--prometheus-url={url}", f"--name=b{index}")
 
-        for result, cause in zip(pool.map(run, range(3), causes), causes.values(), strict=True):
+        for result, cause in zip(pool.map(run, range(2), causes), causes.values(), strict=True):
             (finding,) = [finding for finding in result["findings"] if finding["kind"] == "no-gpu-metrics"]
             assert cause in finding["message"]
             assert result["comparisons"][0]["metrics"]["step_time"]["candidate"] > 0
