@@ -67,7 +67,7 @@ class Ledger:
     @optional
     def peaks(self) -> None:
         self._meter.look_at_children()
-        emit("peaks", rank=self._rank, **self._meter.peaks())
+        emit("peaks", rank=self._rank, spare_host_memory=fmsperf_memory.spare(), **self._meter.peaks())
 
     @optional
     def _memory(self, step: int) -> dict[str, Any]:

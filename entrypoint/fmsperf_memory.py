@@ -14,6 +14,11 @@ from typing import Any
 
 PYTHON_BLOCK_BYTES = 48
 """About the mean size of a small Python object."""
+# For each version of cgroups: the limit, the usage, and the statistic of what is only cached.
+_CONTROL_GROUPS = (
+    ("/sys/fs/cgroup/memory.max", "memory.current", "inactive_file"),
+    ("/sys/fs/cgroup/memory/memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+)
 
 
 def descendants(pid: int) -> list[int]:
@@ -28,8 +33,12 @@ def descendants(pid: int) -> list[int]:
 
 def sizes(pid: int, file: str) -> dict[str, int]:
     """The sizes in a file of /proc/PID, in bytes. Empty if the process has ended."""
+    return _sizes_in(f"/proc/{pid}/{file}")
+
+
+def _sizes_in(path: str) -> dict[str, int]:
     with suppress(OSError):
-        text = Path(f"/proc/{pid}/{file}").read_text()
+        text = Path(path).read_text()
         return {name: int(size) * 1024 for name, size in re.findall(r"(\w+):\s*(\d+) kB", text)}
     return {}
 
@@ -57,6 +66,17 @@ def added_by_children(pid: int) -> int:
         total += status.get("VmHWM", 0) - status.get("VmRSS", 0)
     own = sizes(pid, "status")
     return max(0, total - own.get("RssAnon", 0) - own.get("RssShmem", 0))
+
+
+def spare() -> int | None:
+    """What could still be allocated, on the machine and under the container's limit. None outside Linux."""
+    free = _sizes_in("/proc/meminfo").get("MemAvailable")
+    for limit, usage, cached in _CONTROL_GROUPS if free else ():
+        with suppress(OSError, ValueError):  # Without a limit, the file says `max`.
+            files = dict(line.split() for line in Path(limit).with_name("memory.stat").read_text().splitlines())
+            used = int(Path(limit).with_name(usage).read_text()) - int(files.get(cached, 0))
+            free = min(free or 0, int(Path(limit).read_text()) - used)
+    return free
 
 
 class _MallocInfo(ctypes.Structure):

@@ -5,26 +5,12 @@ from __future__ import annotations
 import os
 import resource
 import sys
-from contextlib import suppress
 from time import perf_counter
 from typing import Any, Callable
 
 import fmsperf_memory
 
 ALLOCATOR_COUNTERS = ("num_alloc_retries", "num_ooms", "num_device_alloc", "num_device_free")
-
-
-class OwnClock:
-    """The time of the thread that makes it, less what it waited for a core: other programs hardly show in it."""
-
-    def __init__(self) -> None:
-        self._statistics = None
-        with suppress(OSError):
-            self._statistics = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
-
-    def __call__(self) -> float:
-        waited = int(os.pread(self._statistics, 64, 0).split()[1]) / 1e9 if self._statistics else 0.0
-        return perf_counter() - waited
 
 
 class HostMeter:

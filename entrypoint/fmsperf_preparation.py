@@ -50,13 +50,13 @@ def _timed(method: Callable[..., Any]) -> Callable[..., Any]:
             kwargs["load_from_cache_file"] = False
         if (sample := settings.get("sample")) and len(dataset) == sample["rows"]:
             left_out.append(functools.partial(_other_rows, method, dataset, args, kwargs, sample["of"]))
-        start = perf_counter()
+        start = phases.now()
         _under_way.append(None)  # `filter` calls `map`.
         try:
             return method(dataset, *args, **kwargs)
         finally:
             _under_way.pop()
-            phases.set_apart(PHASE, perf_counter() - start)
+            phases.set_apart(PHASE, phases.now() - start)
 
     return timed
 

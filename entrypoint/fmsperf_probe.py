@@ -20,9 +20,10 @@ from typing import Any, Callable, ClassVar, NoReturn
 import fmsperf_environment as environment
 import fmsperf_explain as explain
 import fmsperf_ran
+import fmsperf_turns as turns
 from fmsperf_ledger import Ledger, optional
-from fmsperf_meters import CudaMeter, HostMeter, OwnClock, count_tokens
-from fmsperf_records import emit, note, phases, read_settings, send
+from fmsperf_meters import CudaMeter, HostMeter, count_tokens
+from fmsperf_records import CoreWait, emit, note, phases, read_settings, send
 
 POLL_SECONDS = 0.02
 SECTIONS = ("loading", "forward", "backward", "update")
@@ -57,7 +58,7 @@ class Probe:
         self.meter: HostMeter
         self.ledger: Ledger
         self._peaks: dict[str, Any] | None = None
-        self._own_clock = OwnClock()
+        self._core_wait, self._world = CoreWait(), 1
         self.start_step()
 
     @property
@@ -86,11 +87,29 @@ class Probe:
         phases.end("setup")
         where = {"rank": self.rank, "world": world, "device": self._device.type, "pid": os.getpid()}
         emit("begin", **where, time=time.time(), planned_steps=planned_steps, phases=phases.seconds)
-        self.step = 0
+        self.step, self._world = 0, world
+        self.pause_if_due(turns.BEFORE_THE_MODEL)  # if this torch could not tell us when that was
         explain.begin_training(self.rank, self._device)
         if self.gate == 0:
             self._wait_at_gate()
         self.start_step()
+
+    def settle_if_pausing(self, after_step: int) -> None:
+        """What a GPU still has to do belongs to this step, and not to another side's turn."""
+        pauses = self.settings["pauses"]
+        if any(pauses) and (after_step in pauses or after_step == self.settings["steps"]):
+            self.meter.settled_time()
+
+    def pause_if_due(self, after_step: int) -> bool:
+        """Lets the other sides of the pair have their turns."""
+        if due := after_step in self.settings["pauses"]:
+            self.ledger.write()
+            turns.pause(after_step, self.rank, self._world)
+        return due
+
+    def _own_clock(self) -> float:
+        """Other programs on the machine hardly show in it."""
+        return perf_counter() - self._core_wait()
 
     def start_step(self, now: float | None = None) -> None:
         self.started = now or perf_counter()
@@ -123,6 +142,7 @@ class Probe:
     @harmless
     def end_step(self) -> None:
         """After it, an adapter calls `finish` if the trial `has_its_steps`."""
+        self.settle_if_pausing(self.step + 1)
         now = self.end_section("update")
         seconds = now - self.started
         waiting = max(0.0, self.own_seconds - (thread_time() - self._worked))
@@ -139,9 +159,10 @@ class Probe:
         self.ledger.add(record, self._tokens, self.losses)
         if self.step == self.gate:
             self._wait_at_gate()
+        waited = self.pause_if_due(self.step) or self.step == self.gate
         explain.end_step(self.step)
         # A GPU works on while we take our readings, so there they are part of the next step.
-        self.start_step(now if self.meter.queued and self.step != self.gate else None)
+        self.start_step(now if self.meter.queued and not waited else None)
 
     @harmless
     def report(self, error: BaseException | None = None) -> None:

@@ -94,6 +94,8 @@ class TrainerAdapter:
     @harmless
     def on_step_end(self, *_: Any, **__: Any) -> None:
         probe = self.probe
+        if self.rehearsal and probe.has_its_steps:
+            probe.settle_if_pausing(probe.step + self.rehearsal.repeated + 1)
         seconds, own_seconds = probe.end_section("update") - probe.started, probe.own_seconds
         if probe.has_its_steps:  # This one was rehearsed.
             probe.start_step()

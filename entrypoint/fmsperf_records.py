@@ -115,22 +115,42 @@ def steps_to_feed(settings: dict[str, Any], planned: int) -> int:
     return int(min(planned, settings["steps"] + len(settings["repeat"]) + 1)) if settings["steps"] else planned
 
 
+class CoreWait:
+    """The seconds for which the thread that makes it has waited for a core. Always 0 outside Linux."""
+
+    def __init__(self) -> None:
+        self._statistics = None
+        with suppress(OSError):
+            self._statistics = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
+
+    def __call__(self) -> float:
+        return int(os.pread(self._statistics, 64, 0).split()[1]) / 1e9 if self._statistics else 0.0
+
+
 class Phases:
     """Where the time before the first step went."""
 
     def __init__(self) -> None:
         self.seconds: dict[str, float] = {}
         self._last = float(os.environ.get("FMS_PERF_STARTED") or time.time())
+        # Sides that start up together get in each other's way, as a real run would not.
+        self._waited = CoreWait() if "FMS_PERF_TURN" in os.environ and "FMS_PERF_STARTED" in os.environ else None
+
+    def now(self) -> float:
+        return time.time() - (self._waited() if self._waited else 0)
 
     def end(self, name: str) -> None:
         """Books the time since the last call to this phase."""
-        now = time.time()
+        now = self.now()
         self.seconds[name] = self.seconds.get(name, 0.0) + now - self._last
         self._last = now
 
     def set_apart(self, name: str, seconds: float) -> None:
         """Books these seconds to this phase, and not to the one that they were spent in."""
         self.seconds[name] = self.seconds.get(name, 0.0) + seconds
+        self.leave_out(seconds)
+
+    def leave_out(self, seconds: float) -> None:
         self._last += seconds
 
 

@@ -34,6 +34,8 @@ class Rehearsal:
         self._asked: list[str] = settings["rehearse"]
         self._recurring = Recurring(trainer, probe, after_each=self._go_on)
         self._to_repeat: list[int] = list(settings["repeat"])
+        self.repeated = 0
+        """The steps that have had their second pass."""
         self._kept: dict[int, list[Batch]] = defaultdict(list)
         self._step_times: list[float] = []
         self._substitutes: list[Any] = []
@@ -93,7 +95,13 @@ class Rehearsal:
         explain.enter("new_shapes")
         self._substitutes = self._kept.pop(step, [])
         self.probe.start_step()
-        self._after_step = lambda: emit("repeated", rank=self.probe.rank, step=step, **self._last_step)
+
+        def report() -> None:
+            emit("repeated", rank=self.probe.rank, step=step, **self._last_step)
+            self.repeated += 1
+            self.probe.pause_if_due(self.probe.step + self.repeated)
+
+        self._after_step = report
 
     def _start_worst_batch(self) -> bool:
         args = self.trainer.args

@@ -31,6 +31,7 @@ class Node:
             "profile": False,
             "rehearse": [],
             "repeat": [],
+            "pauses": [],
             "compared": [],
         }
         written = defaults | settings | {"workload": Workload.model_validate(workload).model_dump(mode="json")}

@@ -85,6 +85,8 @@ class Rank(Record):
     """What loader workers and other children add, with shared pages counted once."""
     peak_gpu_memory: int | None = None
     peak_gpu_reserved: int | None = None
+    spare_host_memory: int | None = None
+    """What the machine, or the pod's limit, still had free beside it."""
     allocator: dict[str, int] = {}
     """Counters of torch's CUDA allocator at the end, such as `num_device_free`."""
     repeated: dict[int, tuple[float, float]] = {}
@@ -160,6 +162,8 @@ class Measurement(Record):
     """What ran, in words: `job`, `trainer`, `model`, `data`, `batch`, `precision`, `attention` and `files`."""
     imported: dict[str, bool] = {}
     """For each compared package, whether any process loaded it."""
+    took_turns_from: int = 0
+    """After so many steps, it alternated with the other sides of its pair. 0 if it did not."""
     notes: list[Note] = []
     not_covered: list[str] = []
     """What the full run will meet, and this one could not rehearse."""
@@ -225,10 +229,17 @@ class Placement(Record):
     """The reference that ran, by digest where that is known."""
     gpus: int = 0
     """GPUs held, over all nodes."""
+    sides: int = 1
+    """The trials that shared this job, and so its devices."""
     created: float = 0
     scheduled: float = 0
     started: float = 0
     finished: float = 0
+
+    @property
+    def device_seconds(self) -> float:
+        """Time for which devices were held, start-up included. A run without a GPU counts as one device."""
+        return max(0.0, self.finished - self.started) * max(1, self.gpus) / self.sides
 
 
 class Trial(Measurement):
@@ -243,5 +254,4 @@ class Trial(Measurement):
 
     @property
     def device_seconds(self) -> float:
-        """Time for which devices were held, start-up included. A run without a GPU counts as one device."""
-        return max(0.0, self.placement.finished - self.placement.started) * max(1, self.placement.gpus)
+        return self.placement.device_seconds

@@ -225,6 +225,9 @@ class Records:
         if number == self._last_steps.get(rank, 0) + 1:
             self._last_steps[rank] = number
 
+    def _on_pause(self, record: dict[str, Any]) -> None:
+        self._fields.setdefault("took_turns_from", int(record["after"]))
+
     def _on_repeated(self, record: dict[str, Any]) -> None:
         times = float(record["seconds"]), float(record["own_seconds"])
         self._later[int(record["rank"])]["repeated"][int(record["step"])] = times

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from fms_perf.result.model import Result
@@ -13,6 +13,15 @@ from fms_perf.spec.workload import Workload
 from fms_perf.trial import Rehearsal, Slot, Trial
 
 FIRST_SEED = 42
+
+
+@dataclass(frozen=True)
+class Side:
+    """One of the variants that share a job."""
+
+    variant: Variant
+    pauses: tuple[int, ...]
+    """The steps after which it waits for the others' turns. 0 is before it loads its model."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +46,8 @@ class Launch:
     """What a trial that stops early provokes after its timed steps, where the run's own settings call for it."""
     repeat: range = range(0)
     """The steps, from 1, whose batches it trains on again, to tell what the first sight of a shape costs."""
+    sides: tuple[Side, ...] = ()
+    """The launches of its round, itself included, if they take turns in one job."""
 
     @property
     def image(self) -> str | None:
@@ -66,7 +77,13 @@ class Launch:
             "profile": self.profile,
             "rehearse": list(self.rehearse),
             "repeat": list(self.repeat),
+            "pauses": [],
+            **({"sides": [self._settings_of(side) for side in self.sides]} if self.sides else {}),
         }
+
+    def _settings_of(self, side: Side) -> dict[str, Any]:
+        own = replace(self, variant=side.variant).workload.model_dump(mode="json", include={"args", "env"})
+        return own | {"packages": list(side.variant.packages), "pauses": list(side.pauses)}
 
 
 Round = tuple[Launch, ...]

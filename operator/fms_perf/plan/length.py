@@ -96,4 +96,4 @@ def _plain_at_every_step(pair: Pair, threshold: float) -> bool:
 
 
 def _seconds(trial: Trial) -> float:
-    return trial.placement.finished - trial.placement.started
+    return trial.device_seconds / max(1, trial.placement.gpus)

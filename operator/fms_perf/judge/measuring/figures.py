@@ -39,8 +39,9 @@ def window(*runs: Measurement, skip: int = 0) -> slice:
     """The steps that all these runs made after all had warmed up."""
     timed = [costs for run in runs if (costs := step_costs(run))]
     end = min(map(len, timed), default=0)
+    turns = (run.took_turns_from for run in runs if run.took_turns_from < end)
     second_passes = (min(run.ranks[0].repeated) - 1 for run in runs if shapes.is_repeated(run))
-    start = max([skip, *second_passes, *(steady.warm_up(costs[:end]) for costs in timed)])
+    start = max([skip, *second_passes, *turns, *(steady.warm_up(costs[:end]) for costs in timed)])
     return slice(start + ((end - start) % CYCLE if end - start >= 2 * CYCLE else 0), end)
 
 
@@ -80,8 +81,8 @@ class Figures:
         """With the figures that follow from this projection."""
         total = projection.seconds or None
         follow: dict[str, Any] = {"projected_time": total, "full_run_time": total if projection.steps else None}
-        follow |= projection.peaks()
-        return Figures(**vars(self) | follow | {"projection": projection})
+        follow |= {"projection": projection, **projection.peaks()}
+        return Figures(**vars(self) | follow)
 
 
 def of(run: Measurement, steps: slice | None = None) -> Figures:
@@ -99,7 +100,9 @@ def of(run: Measurement, steps: slice | None = None) -> Figures:
     }
     parts, planned = {}, full_steps(run)
     if run.probed and step_time and seconds:
-        warming = max(0.0, sum(seconds[: steps.start]) - steps.start * step_time)
+        # Sides that take turns warm up at the same time.
+        first = [run.ranks[0].own_seconds(n + 1) for n in range(steps.start)] if run.took_turns_from else seconds
+        warming = max(0.0, sum(first[: steps.start]) - steps.start * step_time)
         startup = sum(time for phase, time in run.phases.items() if phase not in (*_OUR_PHASES, PREPARATION)) + warming
         measured["startup_time"] = startup
         parts = {"startup": startup, "steps": step_time * (planned or max(USUAL_STEPS, len(seconds)))}

@@ -20,7 +20,7 @@ _ENOUGH_SAMPLES = 3
 def _measured(trial: Trial) -> Iterator[GpuSeries]:
     """Each series, cut to the measured steps."""
     begin, end = figures.measured_period(trial) or (trial.placement.started, trial.placement.finished)
-    for series in trial.gpu:
+    for series in () if trial.took_turns_from else trial.gpu:  # which would show the other side's work too
         inside = [index for index, time in enumerate(series.times) if begin <= time <= end]
         if inside:
             cut = slice(inside[0], inside[-1] + 1)

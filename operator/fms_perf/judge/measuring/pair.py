@@ -51,6 +51,17 @@ class Pair:
     def _work_factor(self) -> float:
         return work.factor(self.baseline, self.candidate, self.steps)
 
+    @property
+    def took_turns(self) -> bool:
+        return bool(self.baseline.took_turns_from and self.candidate.took_turns_from)
+
+    @cached_property
+    def own_ratio(self) -> float:
+        """The candidate's measured steps over the baseline's, leaving out any wait for a core."""
+        steps = range(self.steps.start + 1, self.steps.stop + 1)
+        before, after = (sum(map(run.ranks[0].own_seconds, steps)) for run in (self.baseline, self.candidate))
+        return after / before if before and after else 1
+
     @cached_property
     def is_whole(self) -> bool:
         return figures.ran_to_its_end(self.baseline) and figures.ran_to_its_end(self.candidate)

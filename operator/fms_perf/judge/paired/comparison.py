@@ -1,5 +1,6 @@
 """The paired trials of two variants, to one verdict."""
 
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -76,7 +77,8 @@ def standing(names: tuple[str, str], pairing: Pairing, rule: DecisionRule, tests
 
 def _judged(names: tuple[str, str], pairs: Sequence[Pair], rule: DecisionRule, tests: float) -> Standing:
     state = Standing(pairs, trends.find(pairs, thresholds.by_metric(rule)) if len(pairs) >= MIN_PAIRS else ())
-    state.pairs = [pair for pair in pairs if pair.steps.stop >= state.steps_needed or pair.is_whole] or pairs
+    long_enough = [pair for pair in pairs if pair.steps.stop >= state.steps_needed or pair.is_whole]
+    state.pairs = _steadiest(long_enough or pairs)
     before, after = (figures.of_one_side(side) for side in ([p.before for p in pairs], [p.after for p in pairs]))
     chosen = set(state.pairs)
     before, after = ([run for pair, run in zip(pairs, side, strict=True) if pair in chosen] for side in (before, after))
@@ -101,10 +103,20 @@ def _judged(names: tuple[str, str], pairs: Sequence[Pair], rule: DecisionRule, t
     return state
 
 
+def _steadiest(pairs: Sequence[Pair]) -> Sequence[Pair]:
+    """Once enough pairs have taken turns, the others would only add noise, unless they show another mode."""
+    in_turns = [pair.own_ratio for pair in pairs if pair.took_turns]
+    if len(in_turns) < MIN_PAIRS:
+        return pairs
+    usual = statistics.median(in_turns)
+    return [pair for pair in pairs if pair.took_turns or not 1 / modes.GAP < pair.own_ratio / usual < modes.GAP]
+
+
 def compare(names: tuple[str, str], pairing: Pairing, rule: DecisionRule, tests: float = 1) -> Comparison:
     state = standing(names, pairing, rule, tests)
     sides = [pair.baseline for pair in state.pairs], [pair.candidate for pair in state.pairs]
-    gpu_figures = [figure for trials in sides for figure in gpu.summarise(trials)]
+    every_run = [pair.baseline for pair in pairing.scored], [pair.candidate for pair in pairing.scored]
+    gpu_figures = [figure for trials in every_run for figure in gpu.summarise(trials)]
     projected = full_run.summary(state.pairs, state.sides, state.trends)
     whole = state.changes.get("full_run_time")
     return Comparison(
@@ -147,8 +159,3 @@ def what_differs(baseline: Measurement, candidate: Measurement) -> dict[str, Any
         "environment": differences.environment(baseline.environment, candidate.environment),
         "arguments": differences.arguments(baseline.arguments, candidate.arguments),
     }
-
-
-def instability(names: tuple[str, str], speed: MetricChange, what: str) -> tuple[list[Finding], bool, bool]:
-    two = modes.instability(names, speed, what)
-    return two.findings, two.casts_doubt, two.is_hopeless

@@ -1,0 +1,127 @@
+"""Runs all sides of a pair in one job. They start together, and then have the machine in turns.
+
+Each side is a whole entrypoint of its own. While it waits, all its processes are frozen, so that no loader worker gets
+ahead. Its log is passed on with the side's number before each line.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from fmsperf_memory import descendants
+from fmsperf_records import MARK
+from fmsperf_supervisor import PR_SET_PDEATHSIG
+from fmsperf_turns import TURN_FILE
+
+PREFIX, SIDE_MARK = b"@fms-perf-side-%d ", b"@fms-perf-record "
+"""A side's records get another mark, so that nothing takes its end for the job's."""
+_PAUSE = (MARK + '{"kind": "pause"').encode()
+_OF_THE_JOB = ("FMS_PERF_ONCE", "FMS_PERF_HEARTBEAT", "FMS_PERF_HOLD")
+SECONDS_TO_STOP = 3
+_writing = threading.Lock()
+
+
+def run(settings: dict[str, Any], folder: Path) -> int:
+    """Returns 0 once all sides have ended. How each of them did is in its own log."""
+    sides: list[Side] = []
+    try:
+        for number, own in enumerate(settings.pop("sides")):
+            sides.append(Side(number, settings, own, folder))
+        for side in sides:
+            side.is_still.wait()
+        while waiting := [side for side in sides if not side.has_ended]:
+            for side in waiting:
+                side.take_turn()
+    finally:
+        for side in sides:
+            side.stop()
+    return 0
+
+
+class Side:
+    def __init__(self, number: int, shared: dict[str, Any], own: dict[str, Any], folder: Path) -> None:
+        self.is_still = threading.Event()
+        """It is frozen, or has ended."""
+        self.has_ended = False
+        self._number, self._turns, self._turn_file = number, 0, folder / f"turn-{number}"
+        self._frozen: list[int] = []
+        workload = {**shared["workload"], "args": own["args"], "env": own["env"]}
+        env = {name: value for name, value in os.environ.items() if name not in _OF_THE_JOB}
+        env.update(own.get("variables", {}), FMS_PERF_PARENT=str(os.getpid()))
+        env.update({"FMS_PERF_WORK": str(folder / f"side-{number}"), TURN_FILE: str(self._turn_file)})
+        prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+        with tempfile.TemporaryFile("w", dir=folder) as settings:  # which has no name, since `env` may hold tokens
+            json.dump({**shared, "workload": workload, "packages": own["packages"], "pauses": own["pauses"]}, settings)
+            settings.seek(0)
+            self._process = subprocess.Popen(
+                [own.get("python", sys.executable), sys.argv[0], f"/dev/fd/{settings.fileno()}"],
+                env=env,
+                pass_fds=(settings.fileno(),),
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                # If we are killed, a frozen side must wake up to notice.
+                preexec_fn=(lambda: prctl(PR_SET_PDEATHSIG, signal.SIGCONT)) if prctl else None,
+            )
+        self._reader = threading.Thread(target=self._pass_on, daemon=True)
+        self._reader.start()
+
+    def take_turn(self) -> None:
+        self.is_still.clear()
+        self._turns += 1
+        self._turn_file.write_text(str(self._turns))
+        self._wake()
+        if not self.has_ended:
+            self.is_still.wait()
+
+    def stop(self) -> None:
+        self._process.terminate()
+        self._wake()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(SECONDS_TO_STOP)
+        self._process.kill()
+        self._reader.join(1)
+
+    def _wake(self) -> None:
+        frozen, self._frozen = self._frozen, []
+        _signal(frozen, signal.SIGCONT)
+
+    def _pass_on(self) -> None:
+        assert self._process.stdout
+        paused: set[int] = set()
+        while line := self._process.stdout.readline(2**20):
+            self._write(line)
+            if line.startswith(_PAUSE):
+                record = json.loads(line[len(MARK) :])
+                paused.add(record["rank"])
+                if len(paused) >= record["world"]:
+                    paused.clear()
+                    self._frozen = [self._process.pid, *descendants(self._process.pid)]
+                    _signal(self._frozen, signal.SIGSTOP)
+                    self.is_still.set()
+        self._write(f'{MARK}{{"kind": "exit", "code": {self._process.wait()}}}\n'.encode())  # if it was killed
+        self.has_ended = True
+        self.is_still.set()
+
+    def _write(self, line: bytes) -> None:
+        if line.strip():
+            # A cluster's log is cut at carriage returns too, as in a progress bar, and each piece needs the number.
+            pieces = line.replace(MARK.encode(), SIDE_MARK).splitlines()
+            with _writing:
+                sys.stdout.buffer.write(b"".join(PREFIX % self._number + piece + b"\n" for piece in pieces))
+                sys.stdout.buffer.flush()
+
+
+def _signal(pids: list[int], number: int) -> None:
+    for pid in pids:
+        with suppress(OSError):
+            os.kill(pid, number)

@@ -1,0 +1,40 @@
+"""A training process's part in taking turns with the other sides of its pair. See `fmsperf_sides`."""
+
+from __future__ import annotations
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from fmsperf_records import emit, phases, read_settings, send
+
+TURN_FILE = "FMS_PERF_TURN"
+"""Names the file that holds the number of turns which this side has been given."""
+BEFORE_THE_MODEL = 0
+POLL_SECONDS = 0.002
+_paused_after: list[int] = []
+
+
+def pause(after_step: int, rank: int = 0, world: int = 1) -> None:
+    """Returns at this side's next turn. The process is frozen for most of the wait."""
+    if after_step in _paused_after:
+        return
+    _paused_after.append(after_step)
+    began, turn = phases.now(), Path(os.environ[TURN_FILE])
+    emit("pause", rank=rank, world=world, after=after_step)
+    while True:
+        with suppress(OSError, ValueError):
+            if int(turn.read_text()) >= len(_paused_after):
+                break
+        send(b"\n")  # Ends this process if the entrypoint is gone.
+        time.sleep(POLL_SECONDS)
+    phases.leave_out(phases.now() - began)
+
+
+def pause_before_the_model(torch: Any) -> None:
+    """Imports need no device and little memory, so sides that cannot train side by side can still share those."""
+    register = getattr(torch.nn.modules.module, "register_module_parameter_registration_hook", None)
+    if register and BEFORE_THE_MODEL in read_settings()["pauses"]:
+        register(lambda *_: pause(BEFORE_THE_MODEL))

@@ -1,0 +1,108 @@
+"""Whether the sides of a pair can share one job, and where each then pauses for the others.
+
+Sides that share a job start up at the same time. If it is safe, they then take turns in bursts of a few steps, so that
+both meet the same machine. If not, each waits before it loads its model, and they train one after the other.
+"""
+
+import statistics
+from collections.abc import Sequence
+
+from fms_perf.judge.measuring import figures
+from fms_perf.judge.measuring.pair import WARM_UP, Pair
+from fms_perf.plan.launch import Side
+from fms_perf.spec.benchmark import Spec
+from fms_perf.spec.variant import Variant
+from fms_perf.trial import INTERRUPTED, Trial
+
+_BEFORE_THE_MODEL = 0
+_MOST_SIDES = 4
+# A burst is long enough for the cold caches of its first step not to count, and a trial has only so many.
+_BURST_STEPS, _BURST_SECONDS, _MOST_BURSTS = 4, 0.08, 40
+_ROOM_TO_SPARE, _GPU_CONTEXT = 1.25, 2**30
+# A loader that sleeps or waits for a disk goes on doing so while it is frozen. In shares of a step: the wait for it at
+# which it sets the pace. And in thresholds: the difference, in that or in start-up, that bursts must not blur.
+_LOADER_SETS_THE_PACE, _COULD_MATTER = 0.25, 0.6
+
+
+def sides(
+    spec: Spec, order: Sequence[Variant], trials: Sequence[Trial], pairs: Sequence[Pair], measured: range
+) -> tuple[Side, ...]:
+    """Empty if each needs a job of its own. `trials` are all so far, and `pairs` the scored ones of every candidate.
+
+    `measured` counts every step that a trial makes, the second passes too.
+    """
+    workload = spec.workload
+    if not 2 <= len({variant.name for variant in order}) <= _MOST_SIDES or len(set(map(spec.image_of, order))) > 1:
+        return ()
+    if workload.nodes > 1 or spec.decision.parallel > 1 or spec.cluster.hold:
+        return ()
+    # Sharing may be what made a trial fail. And a program without steps, or one that ends first, would never pause.
+    own = [trial for trial in trials if trial.outcome not in INTERRUPTED]
+    if not all(trial.outcome == "ok" and trial.probed and not figures.ran_to_its_end(trial) for trial in own):
+        return ()
+    if spec.trainer == "command" and not {variant.name for variant in order} <= {t.slot.variant for t in own}:
+        return ()
+    if _may_take_bursts(spec, order, [pair for pair in pairs if not pair.took_turns]):
+        step = max(pair.before.step_time or 1 for pair in pairs)
+        return tuple(Side(variant, _bursts(measured, step, place, len(order))) for place, variant in enumerate(order))
+    return tuple(Side(variant, (_BEFORE_THE_MODEL,)) for variant in order) if workload.gpus <= 1 else ()
+
+
+def measured_steps(steps: int, repeat: range, pairs: Sequence[Pair], *, by_shape: bool) -> range:
+    if by_shape and repeat:
+        return range(steps, steps + len(repeat))
+    return range(max(1, min(steps // 2, statistics.median_low([p.steps.start for p in pairs] or [WARM_UP]))), steps)
+
+
+def _bursts(measured: range, step_seconds: float, place: int, sides: int) -> tuple[int, ...]:
+    """The first side's first burst is the shortest, so that a steady drift of the machine favours nobody."""
+    count = int(max(1, min(len(measured) / max(_BURST_STEPS, _BURST_SECONDS / step_seconds), _MOST_BURSTS)))
+    shares = ((burst + (place + 1) / sides) / count for burst in range(count))
+    return tuple(
+        sorted({measured.start, *(measured.start + round(len(measured) * s) for s in shares)} - {measured.stop})
+    )
+
+
+def _may_take_bursts(spec: Spec, order: Sequence[Variant], undisturbed: Sequence[Pair]) -> bool:
+    """As told by pairs in which each side had the machine to itself."""
+    last = {trial.slot.variant: trial for pair in undisturbed for trial in (pair.baseline, pair.candidate)}
+    if not all(variant.name in last for variant in order) or not _fit([last[variant.name] for variant in order]):
+        return False
+    matters = _COULD_MATTER * spec.decision.threshold
+    for name in {pair.candidate.slot.variant for pair in undisturbed} & {variant.name for variant in order}:
+        own = [pair for pair in undisturbed if pair.candidate.slot.variant == name]
+        before, after = (statistics.median(side) for side in zip(*map(_waits_for_data, own), strict=True))
+        if max(before, after) > _LOADER_SETS_THE_PACE or abs(after - before) > matters:
+            return False
+        if statistics.median(map(_startup_lead, own)) > matters:
+            return False
+    return True
+
+
+def _waits_for_data(pair: Pair) -> tuple[float, float]:
+    """For each side, the share of its steps in which it was loading and idle."""
+
+    def share(trial: Trial) -> float:
+        steps = [sections for rank in trial.ranks for sections in rank.sections[pair.steps]]
+        return sum(min(sections[0], sections[-1]) for sections in steps) / (sum(sum(s[:-1]) for s in steps) or 1)
+
+    return share(pair.baseline), share(pair.candidate)
+
+
+def _startup_lead(pair: Pair) -> float:
+    before, after = (
+        sum(s.projection.parts().get(p, 0) for p in ("startup", "data_preparation")) for s in (pair.before, pair.after)
+    )
+    return abs(after - before) / (pair.before.projected_time or 1)
+
+
+def _fit(trials: Sequence[Trial]) -> bool:
+    """Whether all of them fit into the host's and the GPUs' memory at once."""
+    host = [(figures.of(trial).host_memory or 0) * len(trial.ranks) for trial in trials]
+    spare = [min(rank.spare_host_memory or 0 for rank in trial.ranks) for trial in trials]
+    if not all(spare) or any(_ROOM_TO_SPARE * (sum(host) - own) > left for own, left in zip(host, spare, strict=True)):
+        return False
+    if not any(rank.device not in (None, "cpu") for trial in trials for rank in trial.ranks):
+        return True
+    held = [max([figures.of(t).gpu_memory or 0, *(rank.peak_gpu_reserved or 0 for rank in t.ranks)]) for t in trials]
+    return _ROOM_TO_SPARE * sum(size + _GPU_CONTEXT for size in held) <= (trials[0].environment.gpu_memory or 0)
