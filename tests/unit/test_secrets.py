@@ -237,3 +237,11 @@ def test_any_document_can_be_remembered_and_masking_twice_changes_nothing(docume
     with redaction.separately():
         once = redaction.redacted_document({"spec": document} if isinstance(document, str) else {"spec": [document]})
         assert redaction.redacted_document(once) == once
+
+
+def test_a_document_is_remembered_before_it_is_refused_for_its_size():
+    document = {"env": {"A_TOKEN": "made-up-\ud800", "B": 10**5000}}
+    for _ in range(3000):
+        document = {"workload": [document]}
+    redaction.remember(document)
+    assert redaction.masked("got made-up-\ud800") == "got ***"
