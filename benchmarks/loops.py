@@ -37,14 +37,14 @@ def write_torchtune_inputs(packages, folder):
     subprocess.run(command, env=os.environ | {"PYTHONPATH": str(environment.overlay)}, check=True, capture_output=True)
 
 
-def compare(program, plants, folder):
+def compare(program, plants, pace, folder):
     """The result and the trials of one run, in which all the plants share their baseline."""
     packages, command = PROGRAMS[program]
     if program == "torchtune":
         write_torchtune_inputs(packages, folder)
         command = [*command, f"inputs={folder}"]
     variants = [
-        {"name": plant.partition(":")[0], "env": {"PLANT": plant}, "packages": packages}
+        {"name": plant.partition(":")[0], "env": {"PLANT": plant, "PACE": str(pace)}, "packages": packages}
         for plant in ("baseline", *plants)
     ]
     env = {"PYTHONPATH": f"{HERE}/plant", "OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1", "HF_HOME": f"{folder}/hub"}
@@ -66,11 +66,12 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--programs", nargs="+", choices=PROGRAMS, default=list(PROGRAMS))
     parser.add_argument("--plants", nargs="+", default=["identical", "steps:0.1", "memory:0.2"])
+    parser.add_argument("--pace", type=float, default=0, help="least seconds a step, which steadies a busy machine")
     options = parser.parse_args()
     checks = []
     for program in options.programs:
         with tempfile.TemporaryDirectory() as folder:
-            result, trials = compare(program, options.plants, folder)
+            result, trials = compare(program, options.plants, options.pace, folder)
         longest = max(trial.steps for trial in trials)
         checks.append(0 < longest < FULL_RUN)
         print(f"{program}: {len(trials)} trials of at most {longest} steps, {result['device_seconds']:.0f} s")

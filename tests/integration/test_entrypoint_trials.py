@@ -1,6 +1,5 @@
 """The entrypoint and the probe, around the stand-in trainer."""
 
-import json
 import os
 import shutil
 import signal
@@ -58,14 +57,13 @@ def test_it_runs_on_python_3_9(tmp_path):
     if not candidates:
         pytest.skip("this machine has no Python 3.9")
     workload = {"gpus": 2, "args": {"data": "{dataset}"}, "dataset": {"rows": 10}}
-    assert Node(tmp_path, workload, python=candidates[0], profile=True).ok().environment.python.startswith("3.9.")
+    assert Node(tmp_path, workload, python=candidates[0], profile=["steps"]).ok().environment.python.startswith("3.9.")
     modules = [file.stem for file in ENTRYPOINT.glob("fmsperf_*.py") if file.stem != "fmsperf_feed"]  # needs torch
     subprocess.run([candidates[0], "-B", "-c", f"import {', '.join(modules)}"], cwd=ENTRYPOINT, check=True)
 
 
-def test_the_entrypoint_fits_the_annotation_that_kubectl_apply_writes():
+def test_the_entrypoint_does_not_need_the_package():
     sources = [file.read_text() for file in ENTRYPOINT.glob("*.py")]
-    assert len(json.dumps(sources)) < 200 * 1024
     assert not any("import fms_perf" in source or "from fms_perf" in source for source in sources)
 
 

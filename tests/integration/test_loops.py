@@ -70,7 +70,9 @@ def python():
 
 
 def test_steps_are_found_among_a_prelude_accumulation_two_optimizers_a_skip_and_evaluation(tmp_path, python):
-    node = Node(tmp_path, {"command": script(tmp_path, START + AWKWARD_LOOP)}, python=python, steps=6, profile=True)
+    node = Node(
+        tmp_path, {"command": script(tmp_path, START + AWKWARD_LOOP)}, python=python, steps=6, profile=["steps"]
+    )
     measured = node.ok()
     (rank,) = measured.ranks
     assert (measured.steps, measured.planned_steps, measured.notes) == (6, 100, [])
@@ -80,7 +82,8 @@ def test_steps_are_found_among_a_prelude_accumulation_two_optimizers_a_skip_and_
     assert (rank.tokens, rank.loss) == ([10] + [20] * 5, [3] + [6] * 5)
     assert measured.phases["setup"] + measured.phases["model"] > 1
     assert rank.peak_host_memory > 2**26
-    assert (measured.arguments["optim"], measured.profile["steps"]) == ("AdamW", 5)
+    assert measured.arguments["optim"] == "AdamW"
+    assert measured.profile["steps"]["sites"]
     for step in node.records("step")[-5:]:
         assert all(section > 0 for section in step["sections"][:4])
 

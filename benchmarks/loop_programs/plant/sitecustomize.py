@@ -1,6 +1,7 @@
 """Plants $PLANT from outside the program, as a new image would.
 
-`steps:F` adds the share F to every step, and `memory:F` holds the share F more memory.
+`steps:F` adds the share F to every step, and `memory:F` holds the share F more memory. With $PACE, every
+step first waits until it has taken so many seconds, as one that waits for a GPU does.
 """
 
 import os
@@ -10,10 +11,13 @@ import time
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 KIND, _, AMOUNT = os.environ.get("PLANT", "").partition(":")
+PACE = float(os.environ.get("PACE", 0))
 ends, held = [], []
 
 
 def plant(*_):
+    if ends:
+        time.sleep(max(0, ends[-1] + PACE - time.perf_counter()))
     if KIND == "steps" and ends:
         until = time.perf_counter() + float(AMOUNT) * (time.perf_counter() - ends[-1])
         while time.perf_counter() < until:
