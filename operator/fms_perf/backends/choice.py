@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from fms_perf.backends.base import Backend
+from fms_perf.backends.sharing import SharingBackend
 from fms_perf.spec.benchmark import Benchmark
 from fms_perf.trial import GpuSeries, Trial
 
@@ -28,14 +29,16 @@ def site_for(benchmark: Benchmark, connect: "Callable[[], Cluster]", prometheus_
     if spec.backend_name == "local":
         from fms_perf.backends import local
 
-        return Site(lambda _: local.LocalBackend(), local.setting(spec))
+        return Site(lambda _: SharingBackend(local.LocalBackend()), local.setting(spec))
     from fms_perf.backends.kube import backend, monitoring
 
     cluster = connect()
     images = dict.fromkeys(spec.image_of(variant) or "" for variant in spec.certain_variants)
     pinned = {image: backend.pin(image) for image in images}
     return Site(
-        lambda run: backend.KubeBackend(cluster, benchmark=benchmark.metadata.name, run=run, pinned=pinned),
+        lambda run: SharingBackend(
+            backend.KubeBackend(cluster, benchmark=benchmark.metadata.name, run=run, pinned=pinned)
+        ),
         [cluster.host, cluster.namespace, *pinned.values()],
         monitoring.source(cluster, prometheus_url),
     )

@@ -15,6 +15,7 @@ from fms_perf import redaction, store
 from fms_perf.backends.kube import resources
 from fms_perf.backends.kube.client import ApiError, Cluster, Unreachable
 from fms_perf.backends.kube.resources import Object
+from fms_perf.backends.sharing import SharingBackend
 from fms_perf.controller import status
 from fms_perf.controller.backend import GuardedBackend
 from fms_perf.controller.guard import Guard
@@ -105,7 +106,8 @@ class Worker:
 
     def _measure(self, benchmark: Benchmark) -> Result:
         settings, owner = self._settings, status.owner_reference(self._body)
-        backend = GuardedBackend(self._cluster, settings.guard, settings.trial_account, run=self.run.id, owner=owner)
+        guarded = GuardedBackend(self._cluster, settings.guard, settings.trial_account, run=self.run.id, owner=owner)
+        backend = SharingBackend(guarded)
         with (
             waiting_line.wait_for_turn(settings.results, self.run.id, self._name, benchmark.spec, self._waiting),
             store.open_run(settings.results, benchmark, self.run.id) as run,

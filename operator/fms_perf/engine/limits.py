@@ -35,7 +35,8 @@ class Limits:
             needed = _profile_cost(launches[0], trials) if rule.budget else 0
         elif peers and all(trial.slot.pair != slot.pair for trial in peers):  # half a pair would be of no use
             sides = len({trial.slot.variant for trial in peers})
-            needed = statistics.fmean(trial.device_seconds for trial in peers) * sides * len(launches)
+            pairs = 1 if launches[0].sides else len(launches)
+            needed = statistics.fmean(trial.device_seconds for trial in peers) * sides * pairs
         else:
             needed = 0
         return cls(left if needed <= left else 0, _patience(launches[0], peers))
@@ -67,12 +68,14 @@ def _profile_cost(launch: Launch, trials: Sequence[Trial]) -> float:
     return own if begun else own + max(costs.values(), default=0)
 
 
+def own_seconds(trial: Trial) -> float:
+    """How long it ran, or its share of the job in which it took turns."""
+    return trial.device_seconds / max(1, trial.placement.gpus)
+
+
 def _patience(launch: Launch, peers: Sequence[Trial]) -> float:
     timeout = launch.spec.decision.timeout
     if not peers or timeout != DecisionRule().timeout:
         return timeout
-    expected = max(
-        (trial.placement.finished - trial.placement.started) * max(1, (launch.steps or 1) / (trial.step_limit or 1))
-        for trial in peers
-    )
+    expected = max(own_seconds(trial) * max(1, (launch.steps or 1) / (trial.step_limit or 1)) for trial in peers)
     return min(timeout, max(_LEAST_PATIENCE, _HUNG * expected))

@@ -146,10 +146,10 @@ def _enforce_limits(followers: Sequence[_Follower], limits: Limits) -> None:
     spent = 0.0
     for follower in followers:
         if follower.running_since:
-            placement = follower.job.placement()
-            spent += (placement.finished - placement.started) * max(1, placement.gpus)
-            if time.time() - follower.running_since > limits.seconds:
-                follower.end("timed-out", f"still running after {units.duration(limits.seconds)}")
+            spent += follower.job.placement().device_seconds
+            allowed = limits.seconds * max(1, len(follower.launch.sides))  # each side also waits for the others
+            if time.time() - follower.running_since > allowed:
+                follower.end("timed-out", f"still running after {units.duration(allowed)}")
     if spent > limits.device_seconds:
         for follower in followers:
             follower.end("over-budget", "the budget was spent")
@@ -158,7 +158,9 @@ def _enforce_limits(followers: Sequence[_Follower], limits: Limits) -> None:
 def _describe(live: Sequence[_Follower]) -> str:
     slot, state = live[0].launch.slot, live[0].state
     what = f"{state.phase}{f' ({state.message})' if state.message else ''}"
-    if len(live) > 1:
+    if sides := live[0].launch.sides:
+        slot = slot.model_copy(update={"variant": " and ".join(side.variant.name for side in sides)})
+    elif len(live) > 1:
         what = ", ".join(f"{count} {phase}" for phase, count in sorted(Counter(f.state.phase for f in live).items()))
     return f"{slot.label}: {what}"
 

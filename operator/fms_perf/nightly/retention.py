@@ -14,7 +14,7 @@ def prune_logs(folder: Path, seconds: float) -> int:
         # An unfinished run has no result, and another process may be pruning too.
         with suppress(FileNotFoundError):
             if (run.path / "result.json").stat().st_mtime < time.time() - seconds:
-                for log in run.trial_folder.glob("*.log"):
+                for log in run.trial_folder.rglob("*.log"):
                     log.unlink()
                     removed += 1
     return removed

@@ -62,6 +62,9 @@ class Comparison(Record):
     arguments: dict[str, tuple[Any, Any]] = {}
     images: tuple[str | None, str | None] = (None, None)
     findings: list[Finding] = []
+    counts: dict[str, tuple[float, float]] = {}
+    """Counted work that differs, for each step: `device_allocations`, `device_frees`, `allocation_retries`,
+    `stream_synchronisations`, `compilations`."""
     gpu: list[GpuFigure] = []
     profile: ProfileDiff | None = None
     causes: list[Cause] = []
