@@ -35,7 +35,10 @@ def _kueue(lab):
 
 @pytest.fixture
 def queue(namespace):
-    """Makes the LocalQueue `team`, with these GPUs in each flavor. A flavor is (name, node labels)."""
+    """Makes the LocalQueue `team`, with these GPUs in each flavor. A flavor is (name, node labels).
+
+    OpenShift AI also makes one called `default`, which takes whatever names no queue, such as our fetch job's pod.
+    """
     kubectl("label", "namespace", namespace.name, *(f"{key}={value}" for key, value in controllers.MANAGED.items()))
 
     def queue(gpus, flavors=(("any", {}),)):
@@ -50,7 +53,7 @@ def queue(namespace):
         namespace.apply(
             *(item("ResourceFlavor", name, spec={"nodeLabels": labels}) for name, labels in names.items()),
             item("ClusterQueue", namespace.name, spec=policy | {"resourceGroups": [group]}),
-            item("LocalQueue", "team", spec={"clusterQueue": namespace.name}),
+            *(item("LocalQueue", name, spec={"clusterQueue": namespace.name}) for name in ("default", "team")),
             item("WorkloadPriorityClass", "urgent", value=1000),
         )
         wait_until(lambda: "True" in namespace.kubectl("get", "localqueue/team", "-o=jsonpath={.status}").stdout)

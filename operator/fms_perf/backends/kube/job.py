@@ -201,7 +201,10 @@ class KubeJob:
     def _queued(self, item: Object) -> Obstacle:
         if not (queue := label(item, resources.QUEUE)):
             return Obstacle("waiting", "the job is suspended")
-        return kueue.waiting(queue, self._tracker.queue_reason(item))
+        reason = self._tracker.queue_reason(item)
+        if not reason and time.time() - self._created > _NO_CONTROLLER:
+            reason = "Kueue gives no reason, so check that this LocalQueue exists"
+        return kueue.waiting(queue, reason)
 
     def _missing_pods(self) -> Obstacle:
         kind = self._shape.kind

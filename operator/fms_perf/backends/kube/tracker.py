@@ -79,7 +79,8 @@ class Tracker:
         with self.lock:
             if workload := self._workloads.get(item["metadata"]["uid"]):
                 return kueue.reason_of(workload)
-            events = self.events(kueue.workload_name(self.events(item["metadata"]["name"], item)), item)
+            name = kueue.workload_name(self.events(item["metadata"]["name"], item))
+            events = self.events(name, item) if name else []
         return str(events[-1]["message"]) if events and events[-1].get("type") == "Warning" else ""
 
     def lags(self, job: Object) -> bool:
