@@ -7,9 +7,11 @@ Both run as processes of their own, on a file in the page cache.
 """
 
 import argparse
+import itertools
 import json
 import os
 import random
+import re
 import subprocess
 import sys
 import tempfile
@@ -19,7 +21,7 @@ from pathlib import Path
 
 SUMMARY = "{'train_runtime': 829.2865, 'train_samples_per_second': 62.707, 'train_loss': 2.28, 'epoch': 1.0}\n"
 COUNT = "import sys; print(sum(1 for _ in open(sys.argv[1], encoding='utf-8')))"
-STEP = "@STEP@"
+STEP, COUNTER = "@STEP@", "@COUNTER@"
 
 
 def record(chance: random.Random) -> str:
@@ -79,12 +81,21 @@ def instructlab(chance: random.Random) -> Iterator[str]:
     yield json.dumps(step | {"timestamp": STEP}) + "\n"
 
 
+def probe(chance: random.Random) -> Iterator[str]:
+    """The probe's records of eight ranks, in a run to its end."""
+    for rank in range(8):
+        step = {"kind": "step", "rank": rank, "step": COUNTER, "seconds": chance.random(), "ended": 1.8e9}
+        step |= {"compute_seconds": chance.random(), "padded_tokens": 4096, "tokens": 3977, "loss": chance.random()}
+        step |= {"host_memory": 2**32, "gpu_memory": 2**35, "shapes": [3], "sections": [0.0123] * 5}
+        yield "@fms-perf " + json.dumps(step, separators=(",", ":")).replace(f'"{COUNTER}"', COUNTER) + "\n"
+
+
 def one_line(chance: random.Random) -> Iterator[str]:
     """A tenth of the size, without a single line end."""
     yield chance.choice(["{'loss': ", "Error: ", "x" * 50, " iteration 1/ ", "a==1", "[rank0]:", "\x1b[", "{", "'"])
 
 
-KINDS = {kind.__name__: kind for kind in (dense, bars, chatty, cri, megatron, instructlab, one_line)}
+KINDS = {kind.__name__: kind for kind in (dense, bars, chatty, cri, megatron, instructlab, probe, one_line)}
 
 
 def write(path: Path, kind: str, size: int) -> None:
@@ -95,8 +106,10 @@ def write(path: Path, kind: str, size: int) -> None:
         length += len(lines[-1])
     megabyte = "".join(lines).encode()
     with path.open("wb") as file:
+        steps = itertools.count(8)
         while file.tell() < size:
-            file.write(megabyte.replace(STEP.encode(), b"%.4f" % (file.tell() / size)))
+            copy = megabyte.replace(STEP.encode(), b"%.4f" % (file.tell() / size))
+            file.write(re.sub(COUNTER.encode(), lambda _: b"%d" % (next(steps) // 8), copy))
         file.write(SUMMARY.encode())
 
 
@@ -121,10 +134,10 @@ def main() -> None:
             write(path, kind, arguments.megabytes * 10**6 // (10 if kind == "one_line" else 1))
             bare, bare_cpu, _, _ = measure([sys.executable, "-c", COUNT, str(path)])
             wall, cpu, peak, output = measure([sys.executable, "-m", "fms_perf", "parse", str(path), "-o", "json"])
-            (found,) = json.loads(output)
+            (run,) = json.loads(output)
             print(
                 f"{kind:9} {path.stat().st_size / 1e6:5.0f} MB: {wall:5.2f} s against {bare:.2f} s, {wall / bare:.1f}x "
-                f"(CPU {cpu:.2f} s, {cpu / bare_cpu:.1f}x); {peak:.0f} MB; {found['steps']:,} records"
+                f"(CPU {cpu:.2f} s, {cpu / bare_cpu:.1f}x); {peak:.0f} MB; {run['steps']:,} records"
             )
 
 

@@ -1,6 +1,7 @@
 """Runs `parse` or `compare` on some files, and checks the answer."""
 
 import json
+from contextlib import chdir
 
 import pytest
 
@@ -16,6 +17,13 @@ def check(capsys, expected):
         assert expected["message"] in printed.err
     else:
         (_parsed if expected["args"][0] == "parse" else _compared)(json.loads(printed.out), expected)
+
+
+def check_files(folder, capsys, files, expected):
+    for name, text in files.items():
+        (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    with chdir(folder):
+        check(capsys, expected)
 
 
 def _parsed(document, expected):

@@ -16,7 +16,9 @@ from fms_perf.logs.records import Loss, Series
 from fms_perf.logs.records import fields as numbers_in
 from fms_perf.logs.roles import Roles
 
-_COUNTER = re.compile(r"(?:[sS]teps?|STEP|[iI]ter(?:s|ation)?|[bB]atch|[uU]pdates?)['\"]?[ :=\[]+['\"]?\d")
+_COUNTER = re.compile(
+    r"(?:[sS]teps?|STEP|[iI]ter(?:s|ation)?|[bB]atch|[uU]pdates?)(?:\(train\))?['\"]?[ :=\[]+['\"]?\d"
+)
 # All of a log's start is searched for step lines, and then a sample of each block.
 _SEARCHED_WHOLE, _SAMPLE, _MOST_TRIED = 1 << 20, 3000, 400
 # Packing leaves some samples of an epoch out.

@@ -44,7 +44,7 @@ _SHORT_RATES = {"tps": "tokens/s", "wps": "tokens/s", "tgs": "tokens/s/gpu", "sp
 _EACH_DEVICE = re.compile(r"/(?:gpu|device|chip|rank)\b")
 
 _CLOCK = re.compile(r"(?:(\d{1,5}) days?, )?(?:(\d{1,6}):)?(\d{1,6}):(\d\d(?:[.,]\d+)?)")
-_SPAN = re.compile(r"(?:\d{1,6}(?:\.\d+)? ?[a-z]+ ?){2,4}")
+_SPAN = re.compile(r"(?:\d{1,6}(?:[.,]\d+)? ?[a-z]+ ?){2,4}")
 # A spread or a remark in brackets may follow the figure.
 _FIGURE = re.compile(r"[~\u2248]? ?([-+\u2212]?[\d.,' \u2019\u00a0\u202f\u2009]*\d(?:[eE][-+]?\d+)?)\.? ?(\D*?)\.?")
 _SPREAD = re.compile(r" ?(?:\u00b1|\+/?-) ?[\d.,]+%?| ?\([^()]*\d[^()]*\)$")
@@ -138,7 +138,7 @@ def read(text: str, mark: Mark | None = ".", kind: Kind | None = None) -> Quanti
         if not figure[2] or (own := unit(figure[2], kind)):
             return Quantity(numbers.number(figure[1], mark), own if figure[2] else None)
     elif _SPAN.fullmatch(text):
-        parts = re.findall(r"([\d.]+) ?([a-z]+)", text)
+        parts = re.findall(r"([\d.]+) ?([a-z]+)", text.replace(",", "."))
         if all(word in _SECONDS for _, word in parts):
             return Quantity(sum(float(count) * _SECONDS[word] for count, word in parts), Unit("time"))
     raise ValueError(text)

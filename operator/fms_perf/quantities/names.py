@@ -82,7 +82,7 @@ def _named(words: list[str], unit: Unit | None) -> Name:
 
 def is_step(name: Name) -> bool:
     """Whether it names a count of training steps."""
-    words = name.words.removesuffix("_max_steps")
+    words = name.words.removesuffix("_max_steps").removesuffix("_train")
     return not name.kind and bool(_COUNTER.fullmatch(words)) and not _NOT_A_COUNTER.search(words)
 
 

@@ -8,6 +8,7 @@ from itertools import chain
 
 from fms_perf import tables
 from fms_perf.report.text import plain
+from fms_perf.result import cause
 from fms_perf.result.cells import keyed
 from fms_perf.result.model import Result
 from fms_perf.result.order import speed
@@ -65,8 +66,8 @@ def _variants(result: Result) -> Iterable[dict[str, object]]:
             row |= (
                 {"change": own and own.change, "verdict": each.verdict} if side else {"change": None, "verdict": None}
             )
-            if side and each.causes:
-                row["cause"] = " ".join(cause.summary for cause in each.causes)
+            if side and each.causes_sought:
+                row["cause"] = cause.sentence(each.causes)
             if figures or repr((each.cell, name)) not in rows:
                 rows[repr((each.cell, name))] = keyed(each.cell, row)
     return rows.values()
