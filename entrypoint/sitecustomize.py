@@ -18,7 +18,7 @@ PATCHES = {
     "transformers.hf_argparser": [("fmsperf_arguments", "watch_parser")],
     "transformers.modeling_utils": [("fmsperf_model", "patch_loading")],
     "datasets.arrow_dataset": [("fmsperf_preparation", "watch")],
-    "torch": [("fmsperf_probe_loop", "attach")],
+    "torch": [("fmsperf_turns", "pause_before_the_model"), ("fmsperf_probe_loop", "attach")],
     "deepspeed.runtime.engine": [("fmsperf_probe_loop", "attach_deepspeed")],
 }
 

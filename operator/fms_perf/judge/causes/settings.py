@@ -8,6 +8,7 @@ from typing import Any
 from fms_perf import units
 from fms_perf.judge.measuring import differences
 from fms_perf.result.cause import Cause
+from fms_perf.result.changes import MetricChange
 from fms_perf.result.model import Comparison
 
 # These name things or publish them. They cannot cure a regression, and an experiment should publish nothing.
@@ -39,7 +40,7 @@ def causes(values: Mapping[str, Any], symptoms: Sequence[str], regressed: Compar
     """For each symptom that the values cure. Both comparisons have the same baseline."""
     shares = {symptom: share for symptom in symptoms if (share := _share(symptom, regressed, cured)) >= _CURED}
     effects = [
-        f"{units.label(name)} returns to {units.percent(cured.metrics[name].change)}"
+        f"{units.label(name)} returns to {_level(cured.metrics[name])}"
         if name in regressed.metrics
         else f"it no longer ends with {name}"
         for name in shares
@@ -50,6 +51,12 @@ def causes(values: Mapping[str, Any], symptoms: Sequence[str], regressed: Compar
         for symptom, share in shares.items()
         for name, value in values.items()
     ]
+
+
+def _level(metric: MetricChange) -> str:
+    """With its interval, if the few pairs have left it open."""
+    is_open = metric.verdict == "inconclusive" and metric.interval
+    return units.percent(metric.change) + (f" ({units.interval(metric.interval)})" if is_open else "")
 
 
 def _share(symptom: str, regressed: Comparison, cured: Comparison) -> float:
