@@ -45,8 +45,9 @@ def never_resume(module: Any) -> None:
     train = module.Trainer.train
 
     @functools.wraps(train)
-    def afresh(trainer: Any, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
-        return train(trainer, None, *args, **kwargs)
+    def afresh(trainer: Any, *args: Any, **kwargs: Any) -> Any:
+        kwargs.pop("resume_from_checkpoint", None)  # It is also the first of `args`.
+        return train(trainer, *([None, *args[1:]] if args else []), **kwargs)
 
     module.Trainer.train = afresh
     module.Trainer.push_to_hub = lambda *_, **__: None

@@ -150,6 +150,10 @@ def _watch_parent(parent: int) -> None:
 def _attempt(arguments: list[str], folder: Path, output: Output) -> int:
     try:
         settings = read_settings(arguments[-1])
+        if "sides" in settings:
+            import fmsperf_sides
+
+            return fmsperf_sides.run(settings, folder)
         env = settings["workload"]["env"]
         # The image's libraries, or an overlay, are on the PYTHONPATH that we were given.
         _prepend("PYTHONPATH", [env.pop("PYTHONPATH", "")])

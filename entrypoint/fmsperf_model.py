@@ -24,7 +24,7 @@ SMALL_LLAMA = {
     "use_cache": False,
 }
 # Four layers of Llama 3.2 3B's shape, 453M parameters. Few, wide layers make long kernels, so that the GPU does not
-# wait for Python. A batch of 4 x 2,048 tokens needs about 11 GB with AdamW in bfloat16.
+# wait for Python. A batch of 4 x 2,048 tokens needs about 10 GB with AdamW in bfloat16.
 GPU_LLAMA = {
     **SMALL_LLAMA,
     "hidden_size": 3072,

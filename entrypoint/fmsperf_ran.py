@@ -33,7 +33,7 @@ def describe_trainer(trainer: Any) -> None:
     total = size * accumulated * world
     name = getattr(config, "name_or_path", "")
     say(
-        batch=f"{total} rows a step" + f" ({' x '.join(filter(None, factors))})" * (total != size),
+        batch=f"{total} row{'s' * (total != 1)} a step" + f" ({' x '.join(filter(None, factors))})" * (total != size),
         attention=getattr(config, "_attn_implementation", None),
         model=None if name == read_settings()["model"] else name,  # The entrypoint has described that one.
     )

@@ -46,24 +46,23 @@ class LocalJob:
         environment = _environment(launch.spec, launch.variant)
         self._scratch = scratch.Scratch()
         self._work = self._scratch.path
-        programs = [f"{environment.overlay}/bin"] if environment.overlay else []
         variables = {
             **{name: value for name, value in os.environ.items() if name != "DATASET_REPLICATION"},
-            "PATH": os.pathsep.join([*programs, str(environment.python.parent), *os.get_exec_path()]),
-            "PYTHONPATH": os.pathsep.join(map(str, filter(None, [environment.overlay, os.environ.get("PYTHONPATH")]))),
+            **_variables_of(environment, launch.variant),
             "CUDA_VISIBLE_DEVICES": ",".join(gpus),
             "NODE_NAME": socket.gethostname(),
-            "FMS_PERF_OVERLAY": str(environment.overlay or ""),
             "FMS_PERF_WORK": str(self._work),
             "FMS_PERF_GATE": str(self._work / "gate"),
             "FMS_PERF_PARENT": str(os.getpid()),
         }
-        if not launch.variant.python and environment.overlay:
-            variables["PYTHONDONTWRITEBYTECODE"] = ""  # the cache is ours, and compiling costs seconds a trial
+        written = launch.settings() | {"packages": []}  # they are in the overlay
+        for own, side in zip(written.get("sides", ()), launch.sides, strict=True):
+            its = _environment(launch.spec, side.variant)
+            own |= {"packages": [], "python": str(its.python), "variables": _variables_of(its, side.variant)}
         self._started, self._finished = time.time(), 0.0
         # The settings hold `env`. In a file without a name, they are gone with the processes, however those end.
         with log_path.open("wb") as output, tempfile.TemporaryFile("w") as settings:
-            json.dump(launch.settings() | {"packages": []}, settings)  # they are in the overlay
+            json.dump(written, settings)
             settings.seek(0)
             self._process = subprocess.Popen(
                 [environment.python, _MAIN, f"/dev/fd/{settings.fileno()}"],
@@ -153,6 +152,18 @@ def setting(spec: Spec) -> list[str]:
     if spec.workload.model and os.path.isdir(spec.workload.model):  # noqa: PTH112
         files += map(str, Path(spec.workload.model).iterdir())
     return [*sorted(each.contents() for each in used), local_code.mark(folders, files)]
+
+
+def _variables_of(environment: Environment, variant: Variant) -> dict[str, str]:
+    """All that depend on the variant, so that one side of a pair inherits none of the other's."""
+    programs = [f"{environment.overlay}/bin"] if environment.overlay else []
+    is_ours = environment.overlay and not variant.python  # compiling costs seconds a trial, so our cache keeps it
+    return {
+        "PATH": os.pathsep.join([*programs, str(environment.python.parent), *os.get_exec_path()]),
+        "PYTHONPATH": os.pathsep.join(map(str, filter(None, [environment.overlay, os.environ.get("PYTHONPATH")]))),
+        "FMS_PERF_OVERLAY": str(environment.overlay or ""),
+        "PYTHONDONTWRITEBYTECODE": "" if is_ours else os.environ.get("PYTHONDONTWRITEBYTECODE", ""),
+    }
 
 
 def _environment(spec: Spec, variant: Variant) -> Environment:
