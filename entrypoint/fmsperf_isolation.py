@@ -1,4 +1,4 @@
-"""Inside the training processes of someone's real job: no tracker, no upload and no resuming, whatever its code says."""
+"""Inside the training processes of someone's real job: no tracker, upload or resuming, whatever its code says."""
 
 from __future__ import annotations
 

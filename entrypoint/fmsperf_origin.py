@@ -25,12 +25,14 @@ _DROPPED = re.compile(
 )
 # A command is searched as one text, with NUL between its words, so that a shell script in it is covered too.
 _GAP = r"(?:\0|[ \t]|\\\n)+"
-_VALUE = r"""(?:"[^"\0]*"|'[^'\0]*'|\$\([^)\0]*\)|[^\s\0;&|)"'\\])+"""
+_VALUE = r"""(?:"[^"\0]*"|'[^'\0]*'|\$\([^)\0]*\)|[^\s\0;&|<>)"'\\])+"""
 _WRITTEN = r"(?:(?:ckpt[_-])?output|out|save(?:[_-]model)?|log(?:ging)?|default[_-]root)[_-]dir"
 _FOLDER_FLAG = re.compile(rf"(?<![^\s\0])(--({_WRITTEN})(?:=|{_GAP})|(output_dir)=)({_VALUE})")
 _FOLDER_VARIABLE = re.compile(rf"(?:\w+_)?({_WRITTEN})", re.IGNORECASE)
 _OUTWARD = r"resume[\w-]*|push[_-]to[_-]hub|report[_-]to|trackers|with[_-]tracking"
-_DROPPED_FLAG = re.compile(rf"{_GAP}(?:--({_OUTWARD})(?:={_VALUE}|(?:{_GAP}(?!-){_VALUE})*)|(resume\w*)={_VALUE})")
+_DROPPED_FLAG = re.compile(
+    rf"{_GAP}(?:--({_OUTWARD})(?:={_VALUE}|(?:{_GAP}(?![-#]|\d>){_VALUE})*)|(resume\w*)={_VALUE})"
+)
 _TRACKERS_OFF = {
     "WANDB_MODE": "disabled",
     "MLFLOW_ALLOW_FILE_STORE": "true",
@@ -39,7 +41,10 @@ _TRACKERS_OFF = {
     "NEPTUNE_MODE": "debug",
 }
 _MODEL_CACHES = ("HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "TRANSFORMERS_CACHE")
-_SCRATCH = re.compile(r"HOME|TMPDIR|TORCH_HOME|XDG_\w+_HOME|\w+_CACHE(_DIR)?|WANDB_\w*DIR|TORCH_EXTENSIONS_DIR")
+_WORTH_READING = ("token", "accelerate", "models--*", "datasets--*", "hub/models--*", "hub/datasets--*")
+_SCRATCH = re.compile(
+    r"HOME|TMPDIR|TORCH_HOME|XDG_(CACHE|DATA|STATE)_HOME|\w+_CACHE(_DIR)?|WANDB_\w*DIR|TORCH_EXTENSIONS_DIR"
+)
 
 
 def given_config() -> dict[str, Any] | None:
@@ -102,13 +107,13 @@ def confine_environment(output: str, scratch: Path) -> None:
 
 
 def writable_cache(given: str, substitute: Path) -> str:
-    """For a cache on a read-only volume, a folder of ours through which its models and token can still be read."""
+    """For a cache on a read-only volume, a folder of ours through which its downloads and settings can still be read."""
     path = Path(given)
     existing = next(place for place in (path, *path.parents) if os.path.exists(place))  # noqa: PTH110
     if not path.is_absolute() or not os.statvfs(existing).f_flag & os.ST_RDONLY:
         return given
     substitute.mkdir(parents=True)
-    for pattern in "token", "models--*", "hub/models--*", ".cache/huggingface/hub/models--*", ".local":
+    for pattern in (".local", *_WORTH_READING, *(f".cache/huggingface/{entry}" for entry in _WORTH_READING)):
         for entry in path.glob(pattern):
             link = substitute / entry.relative_to(path)
             link.parent.mkdir(parents=True, exist_ok=True)

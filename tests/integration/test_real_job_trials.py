@@ -55,7 +55,7 @@ def test_a_jobs_shell_script_runs_once_with_its_variables_and_without_its_folder
     line = (
         f'mkdir -p {volume}/run && python {script(tmp_path, SHOW)[1]} --output_dir "{volume}/run" --rank=$RANK \\\n'
         f"  --resume_from_checkpoint {volume}/run/checkpoint-9 --report_to wandb mlflow --push_to_hub \\\n"
-        "  --nodes $(PET_NNODES) --name '{model}' --resume; true"
+        "  --nodes $(PET_NNODES) --name '{model}' --resume 2>&1; true"
     )
     env = {"RANK": "$(PET_NODE_RANK)", "WANDB_MODE": "online", "SAVE_DIR": f"{volume}/run", "MLFLOW_RUN_ID": "real"}
     Node(tmp_path, {"origin": "Job/real", "command": ["sh", "-c", line], "env": env, "gpus": 2}).wait()

@@ -159,6 +159,22 @@ def test_a_train_job_is_put_together_in_the_shape_of_each_release(field):
     assert writable(benchmark, "out") == ["/fms-perf/writable/out"]
 
 
+def test_a_train_jobs_job_set_gives_the_command_that_its_controller_made():
+    command = ["tune", "run", "--rdzv_endpoint=real-node-0-0.real:29500", "recipe", "output_dir=/out/model"]
+    node = {"parallelism": 2, "template": pod("node", command=command, env=[{"name": "PET_NNODES", "value": "2"}])}
+    job_set = {"kind": "JobSet", "metadata": {"name": "real"}}
+    job_set["spec"] = {"replicatedJobs": [{"name": "node", "template": {"spec": node}}]}
+    train_job = {"kind": "TrainJob", "metadata": {"name": "real"}, "spec": {"trainer": {"command": command[:2]}}}
+    with pytest.raises(UsageError, match="suspend: true"):
+        taken(train_job)
+    benchmark = taken(train_job, job_set)
+    assert (benchmark.spec.workload.command[2], benchmark.spec.workload.nodes) == (
+        "--rdzv_endpoint=$(MASTER_ADDR):29500",
+        2,
+    )
+    assert writable(benchmark, "out") == ["/fms-perf/writable/out"]
+
+
 def two_roles():
     roles = {role: {"template": pod(command=["t", role])} for role in ("Master", "Worker")}
     return {"kind": "PyTorchJob", "metadata": {"name": "real"}, "spec": {"pytorchReplicaSpecs": roles}}

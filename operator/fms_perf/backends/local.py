@@ -13,6 +13,7 @@ import tempfile
 import time
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 from fms_perf.backends import environments, local_code, scratch
 from fms_perf.backends.base import State
@@ -55,7 +56,7 @@ class LocalJob:
             "FMS_PERF_GATE": str(self._work / "gate"),
             "FMS_PERF_PARENT": str(os.getpid()),
         }
-        written = launch.settings() | {"packages": []}  # they are in the overlay
+        written: dict[str, Any] = launch.settings() | {"packages": []}  # they are in the overlay
         for own, side in zip(written.get("sides", ()), launch.sides, strict=True):
             its = _environment(launch.spec, side.variant)
             own |= {"packages": [], "python": str(its.python), "variables": _variables_of(its, side.variant)}

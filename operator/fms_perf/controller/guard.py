@@ -14,7 +14,7 @@ from typing import Any
 from fms_perf.backends.kube.pods import normalised
 from fms_perf.clients import registry
 from fms_perf.errors import UsageError
-from fms_perf.spec import matrix
+from fms_perf.spec import conflicts, matrix
 from fms_perf.spec.benchmark import Spec
 from fms_perf.spec.fields import Model
 
@@ -46,6 +46,7 @@ class Guard:
     def check(self, spec: Spec) -> None:
         """Raises a UsageError that names the field, unless the spec and each cell of its matrix are allowed."""
         self._check_cell(spec)
+        conflicts.check(spec)
         for cell in matrix.expand(spec):
             try:
                 self._check_cell(cell.spec)

@@ -12,11 +12,16 @@ log = logging.getLogger(__name__)
 
 OWN_DATA = ("training_data_path", "data_config_path")
 """The arguments with which fms-hf-tuning reads its data itself."""
+_SET_BY_TRIAL = re.compile(r'"name": "((?:PET_)?MASTER_(?:ADDR|PORT)|RANK|WORLD_SIZE|PET_N(?:NODES|PROC_PER_NODE))"')
 
 
 def check(spec: Spec) -> None:
     """Not part of the model's validation, so that stored runs which have such a conflict still open."""
     workload = spec.workload
+    if spec.pod_template and spec.backend_name == "local":
+        log.warning("podTemplate has no effect on this machine. Use workload.env for variables.")
+    elif names := dict.fromkeys(_SET_BY_TRIAL.findall(json.dumps(spec.pod_template, default=str))):
+        log.warning("A trial sets %s itself, over podTemplate's. Use workload.env to insist.", ", ".join(names))
     if spec.trainer == "command":
         variants = [[variant.args, variant.env] for variant in spec.variants]
         text = json.dumps([workload.command, workload.args, workload.env, variants, spec.matrix], default=str)

@@ -71,13 +71,13 @@ def assign(spec: dict[str, Any], path: str, value: Any) -> None:
 
 def _override(matrix: Any, keys: tuple[str, ...], values: list[Any]) -> bool:
     """Gives these values to every dimension that varies a field, and says whether there was one."""
-    found = False
+    varied = False
     for name, old in matrix.items() if isinstance(matrix, dict) else ():
         if field_path(name) == keys:
-            matrix[name], found = values, True
+            matrix[name], varied = values, True
             continue
         for group in filter(is_named, old if isinstance(old, list) else ()):
             if isinstance(group.get("set"), dict):
                 group["set"] = {path: value for path, value in group["set"].items() if field_path(path) != keys}
-            found |= _override(group.get("matrix"), keys, values)
-    return found
+            varied |= _override(group.get("matrix"), keys, values)
+    return varied

@@ -9,10 +9,10 @@ from fms_perf.spec.fields import Arguments, Environment, Model, Text
 
 
 def iteration_range(text: str) -> str:
-    found = re.fullmatch(r"([0-9]{1,12})-([0-9]{1,12})", text)
-    if not found:
+    bounds = re.fullmatch(r"([0-9]{1,12})-([0-9]{1,12})", text)
+    if not bounds:
         raise ValueError(f"{text!r} is not a range of iterations; write START-END, such as 2-4, or 2-2 for one")
-    if not 1 <= int(found[1]) <= int(found[2]):
+    if not 1 <= int(bounds[1]) <= int(bounds[2]):
         raise ValueError(f"{text!r} is not a range of iterations; they count from 1, and END is at least START")
     return text
 
