@@ -107,7 +107,7 @@ def confine_environment(output: str, scratch: Path) -> None:
 
 
 def writable_cache(given: str, substitute: Path) -> str:
-    """For a cache on a read-only volume, a folder of ours through which its downloads and settings can still be read."""
+    """For a cache on a read-only volume, a folder of ours with links to its downloads and settings."""
     path = Path(given)
     existing = next(place for place in (path, *path.parents) if os.path.exists(place))  # noqa: PTH110
     if not path.is_absolute() or not os.statvfs(existing).f_flag & os.ST_RDONLY:

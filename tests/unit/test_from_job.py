@@ -253,6 +253,9 @@ def test_a_large_file_is_refused_unless_the_pod_can_reach_it(tmp_path):
     with pytest.raises(UsageError, match=r"big\.jsonl cannot travel .* 512 KiB"):
         BenchmarkFlags(dataset="big.jsonl").comparing(["a", "b"])
     assert not BenchmarkFlags(dataset="big.jsonl").comparing(["trl==1", "trl==2"]).spec.workload.files
+    Path("t.py").write_text("import checkout")
+    Path("checkout.py").write_text("#" * 600_000)
+    assert list(BenchmarkFlags(command="python t.py").comparing(["a", "b"]).spec.workload.files) == ["t.py"]
     mount = f"podTemplate.containers=[{{volumeMounts: [{{name: d, mountPath: {tmp_path}}}]}}]"
     assert not BenchmarkFlags(dataset=f"{tmp_path}/big.jsonl", set=[mount]).comparing(["a", "b"]).spec.workload.files
 

@@ -39,14 +39,21 @@ def attached(benchmark: Benchmark, folder: Path = Path(), in_pod: Collection[str
     spec = benchmark.spec
     is_local = spec.backend_name == "local"
     files = dict(spec.workload.files)
-    for name, path in _named(spec, folder, in_pod):
-        if name in files:
-            continue
+    named = dict(_named(spec, folder, in_pod))
+    for name, path in named.items():
         try:
-            files[name] = _text(path, room=MOST_BYTES - sum(len(text.encode()) for text in files.values()))
+            files = _with(files, {name: path})
         except UsageError as error:
             if not is_local:
                 raise UsageError(f"{name} cannot travel to the pod: {error} Put it on a volume.") from None
+    for name, script in named.items():
+        modules = _modules_beside(script) if name.endswith(".py") else []
+        beside = {str(PurePosixPath(name).parent / path.relative_to(script.parent)): path for path in modules}
+        try:
+            files = _with(files, beside)
+        except UsageError as error:  # a whole checkout, which the image probably has
+            if not is_local:
+                log.warning("The modules beside %s do not travel: %s", name, error)
     if not (added := [name for name in files if name not in spec.workload.files]):
         return benchmark
     if not is_local:
@@ -61,10 +68,17 @@ def _named(spec: Spec, folder: Path, in_pod: Collection[str]) -> Iterator[tuple[
         if not wanted or name in in_pod or _CREDENTIALS.search(PurePosixPath(name).name) or _on_volume(name, spec):
             continue
         places = [place for place in (os.path.expanduser(name), folder / name) if os.path.isfile(place)]  # noqa: PTH111, PTH113
-        for path in map(Path, places[:1]):
-            yield name, path
-            for module in _modules_beside(path) if name.endswith(".py") else ():
-                yield str(PurePosixPath(name).parent / module.relative_to(path.parent)), module
+        if places:
+            yield name, Path(places[0])
+
+
+def _with(files: dict[str, str], paths: dict[str, Path]) -> dict[str, str]:
+    """What the Benchmark carries already stands."""
+    files, room = dict(files), MOST_BYTES - sum(len(text.encode()) for text in files.values())
+    for name in sorted(paths.keys() - files.keys()):
+        files[name] = _text(paths[name], room)
+        room -= len(files[name].encode())
+    return files
 
 
 def _on_volume(name: str, spec: Spec) -> bool:
