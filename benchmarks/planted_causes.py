@@ -12,6 +12,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from fms_perf.trial import Trial
+
 TRAINER = Path(__file__).with_name("faulty_trainer.py")
 FAULTS = {
     **dict.fromkeys(["entropy", "more-forward-passes", "collator", "setting", "slowing"], ()),
@@ -33,9 +35,9 @@ def compare(fault):
         assert done.stdout, done.stderr
         seconds = {"": 0, "profile": 0}
         for path in Path(results).glob("*/*/trials/*.json"):
-            trial = json.loads(path.read_text())
-            if (stage := trial.get("slot").get("stage", "")) in seconds:
-                seconds[stage] += trial["placement"]["finished"] - trial["placement"]["started"]
+            trial = Trial.model_validate_json(path.read_text())
+            if trial.slot.stage in seconds:
+                seconds[trial.slot.stage] += trial.device_seconds
     return json.loads(done.stdout)["comparisons"][0], seconds["profile"] / seconds[""]
 
 

@@ -120,7 +120,7 @@ def test_each_candidate_is_investigated_and_a_new_plan_resumes_anywhere():
     assert [comparison.causes[0].kind for comparison in result.comparisons] == ["setting", "line"]
     assert len({trial.slot for trial in trials}) == len(trials)
     for done, following in enumerate(trials):
-        assert [launch.slot for launch in for_spec(spec).next_round(trials[:done])] == [following.slot]
+        assert for_spec(spec).next_round(trials[:done])[0].slot == following.slot
 
 
 def test_never_means_no_experiment_either():

@@ -6,6 +6,7 @@ from typing import get_args
 
 from fms_perf.judge.causes import symptoms
 from fms_perf.judge.measuring import figures, steady
+from fms_perf.plan import turn_taking
 from fms_perf.plan.experiments.ends import Ends
 from fms_perf.plan.experiments.history import TrialsNeeded
 from fms_perf.plan.launch import Launch
@@ -37,18 +38,26 @@ def pair(ends: Ends, explained: Sequence[str], number: int) -> tuple[Trial, Tria
         return before, after
     wanted = [*memories, *["leak"] * bool(memories and symptoms.leaks(ends.comparison)), *parts]
     rehearsed = {*parts, *(_WITH_PEAKS if memories else ())} - {"new_shapes"}
-    variant = ends.bad if before else ends.good
-    launch = Launch(
-        Slot(variant=variant.name, cell=ends.paired.cell, stage=Stage.PROFILE, pair=number),
-        ends.paired.spec,
-        variant,
-        _steps(ends, wanted, scored),
-        seed=ends.seed,
-        nodes=tuple(before.placement.nodes) if before else (),
-        profile=tuple(wanted),
-        rehearse=tuple(part for part in get_args(Rehearsal) if part in rehearsed),
+    spec, variants = ends.paired.spec, [ends.good, ends.bad]
+    # Sides that share a job start up at the same time, which saves device time but would blur a profile of that.
+    apart = done or {"startup", "data_preparation"} & set(parts)
+    sides = () if apart else turn_taking.sides(spec, variants, [*ends.runs[0], *ends.runs[1]], [], range(0))
+    launches = tuple(
+        Launch(
+            Slot(variant=variant.name, cell=ends.paired.cell, stage=Stage.PROFILE, pair=number),
+            spec,
+            variant,
+            _steps(ends, wanted, scored),
+            seed=ends.seed,
+            nodes=tuple(before.placement.nodes) if before else (),
+            profile=tuple(wanted),
+            rehearse=tuple(part for part in get_args(Rehearsal) if part in rehearsed),
+            sides=sides,
+        )
+        for variant in variants
+        if variant.name not in done
     )
-    raise TrialsNeeded((launch,))
+    raise TrialsNeeded(launches if sides else launches[:1])
 
 
 def _steps(ends: Ends, wanted: Sequence[str], scored: Sequence[Trial]) -> int:
@@ -67,7 +76,11 @@ def _steps(ends: Ends, wanted: Sequence[str], scored: Sequence[Trial]) -> int:
         before = _WATCHED if set(wanted) & set(symptoms.MEMORY.values()) else timed // (_FIFTH - 1)
         needs["steps"] = max(before + timed, _FIFTH * warm_up if warm_up > _WATCHED else 0)
     needed = max(needs.get(name, 2) for name in wanted)
-    spent = sum(trial.placement.finished - trial.placement.started for side in ends.runs for trial in side)
-    fixed = statistics.median(t.placement.finished - t.placement.started - t.steps * step_time for t in scored)
+    spent = sum(_seconds(trial) for side in ends.runs for trial in side)
+    fixed = statistics.median(_seconds(trial) - trial.steps * step_time for trial in scored)
     affordable = round((_AFFORDABLE * spent / 2 - max(0.0, fixed)) / step_time)
     return min(needed, max(_FEWEST_STEPS, affordable))
+
+
+def _seconds(trial: Trial) -> float:
+    return trial.device_seconds / max(1, trial.placement.gpus)
