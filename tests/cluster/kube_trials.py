@@ -94,5 +94,5 @@ def measurement(job):
 
 def leftovers(namespace):
     kinds = "pytorchjobs,jobs,pods,configmaps,services"
-    found = namespace.get(kinds, "-l", "app.kubernetes.io/managed-by=fms-perf")
-    return [f"{item['kind']}/{item['metadata']['name']}" for item in found]
+    items = namespace.get(kinds, "-l", "app.kubernetes.io/managed-by=fms-perf")
+    return [f"{item['kind']}/{item['metadata']['name']}" for item in items]

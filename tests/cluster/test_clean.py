@@ -71,6 +71,6 @@ def test_a_job_applied_by_hand_is_kept_until_it_is_collected(namespace, images, 
 def test_a_config_map_without_a_job_is_left_over_once_it_is_old(namespace, monkeypatch):
     namespace.apply(ours("any", "alone")[0])
     cluster = connect(namespace.kubeconfig)
-    assert [found.needed for found in leftovers.find(cluster, None, None)] == ["its job may be about to start"]
+    assert [left.needed for left in leftovers.find(cluster, None, None)] == ["its job may be about to start"]
     monkeypatch.setattr(leftovers, "_ARRIVING", -60)
-    assert [found.needed for found in leftovers.find(cluster, None, None)] == [None]
+    assert [left.needed for left in leftovers.find(cluster, None, None)] == [None]

@@ -147,10 +147,10 @@ def test_sleeping_jobs_do_not_interfere_and_a_regression_is_placed_at_its_gpu_co
     """The two commands share the cluster and the results folder."""
     flags = *STANDIN, *SHORT, "--threshold", "60%", "-o", "json"
     sleeping = namespace.start_fms_perf("compare-images", "slow", "--concurrency", "2", *flags)
-    found = result(namespace.fms_perf("compare-images", "fast", "multi", "--gpus", "1,2,4", *flags), 1)
-    speed = {entry["cell"]["gpus"]: entry["metrics"]["step_time"]["verdict"] for entry in found["comparisons"]}
+    scaling = result(namespace.fms_perf("compare-images", "fast", "multi", "--gpus", "1,2,4", *flags), 1)
+    speed = {entry["cell"]["gpus"]: entry["metrics"]["step_time"]["verdict"] for entry in scaling["comparisons"]}
     assert speed == {1: "unchanged", 2: "regression", 4: "regression"}
-    assert any("2 GPUs" in finding["message"] for finding in found["findings"])
+    assert any("2 GPUs" in finding["message"] for finding in scaling["findings"])
     assert interference(sleeping, 0) == "unchanged"
 
 

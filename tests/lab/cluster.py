@@ -62,8 +62,8 @@ class Namespace:
 
     def get(self, *arguments):
         """The object, or the list of objects, that `kubectl get` finds."""
-        found = json.loads(self.kubectl("get", *arguments, "-o", "json").stdout)
-        return found.get("items", found)
+        answer = json.loads(self.kubectl("get", *arguments, "-o", "json").stdout)
+        return answer.get("items", answer)
 
     def account(self, name, rules):
         """The path of a kubeconfig for a new service account with these RBAC rules in the namespace."""

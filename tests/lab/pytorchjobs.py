@@ -45,8 +45,8 @@ def finish(status, kind, message):
 
 
 def phase(pod):
-    found = pod["status"]["phase"]
-    return "Failed" if found == "Running" and "deletionTimestamp" in pod["metadata"] else found
+    reported = pod["status"]["phase"]
+    return "Failed" if reported == "Running" and "deletionTimestamp" in pod["metadata"] else reported
 
 
 def replica(job, role, index):

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fms_perf.backends.kube import kueue, manifests, sizing
-from fms_perf.backends.kube.backend import _UNKNOWN_RUNTIME
 from fms_perf.backends.kube.capacity import amounts
+from fms_perf.backends.kube.creation import _UNKNOWN_RUNTIME
 from fms_perf.backends.kube.runtimes import Runtime
 from fms_perf.errors import UsageError
 from fms_perf.plan.launch import Launch

@@ -4,13 +4,11 @@ import contextlib
 import dataclasses
 import functools
 import logging
-import re
 import secrets
-import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from fms_perf.backends.kube import cache, capacity, choice, kueue, manifests, resources, sizing
+from fms_perf.backends.kube import cache, capacity, choice, creation, kueue, manifests, pods, resources, sizing
 from fms_perf.backends.kube.choice import Choice
 from fms_perf.backends.kube.client import ApiError, Cluster
 from fms_perf.backends.kube.heartbeat import Heartbeat
@@ -32,13 +30,6 @@ log = logging.getLogger(__name__)
 _CONSTRAINTS = Resource("security.openshift.io/v1", "SecurityContextConstraints", "securitycontextconstraints", False)
 _IMAGE_USER = 1000
 """The uid of fms-hf-tuning's images. They give it by name, which Kubernetes cannot check against runAsNonRoot."""
-_WEBHOOK_LAG = 30
-"""Seconds for which the webhooks of Trainer and Kueue, which read from caches, may not know of a new runtime."""
-_UNKNOWN_RUNTIME = re.compile("must be created before|runtime '[^']*' not found|TrainingRuntime.* not found")
-
-
-class _NotOurs(RunError):
-    """Somebody else's object has the name, and must be left alone."""
 
 
 class KubeBackend:
@@ -71,6 +62,9 @@ class KubeBackend:
             log.info("Using %s", chosen)
         if spec.cluster.queue and (doubt := choice.queue_doubt(self.cluster, self.sample(cells[0]))):
             log.warning("%s", doubt)
+        stated = pods.stated_resources(cells[0].pod_template)
+        if limits := sizing.defaults(cells[0].workload.gpus, stated, self._namespace.bounds)["limits"]:
+            log.info("The namespace demands limits: a pod gets %s. podTemplate can set others.", sizing.listed(limits))
         for launch in cache.fetches(spec):
             pinned = dataclasses.replace(launch, variant=self.resolve(spec, launch.variant))
             name = launch.job_name(self._benchmark, self._run)
@@ -106,9 +100,9 @@ class KubeBackend:
         together = [launch for launch in launches if launch.gate is not None]
         if len(together) < 2:
             return
-        pods = [pod for launch in together for pod in [self._build("fit", launch).pod] * launch.workload.nodes]
+        all_pods = [pod for launch in together for pod in [self._build("fit", launch).pod] * launch.workload.nodes]
         nodes = None if together[0].spec.cluster.autoscaled else self.cluster.list_if_allowed(resources.NODES)
-        if cause := capacity.shortfall(pods, nodes, self.cluster.list_if_allowed(resources.QUOTAS) or []):
+        if cause := capacity.shortfall(all_pods, nodes, self.cluster.list_if_allowed(resources.QUOTAS) or []):
             raise RunError(f"{len(together)} jobs cannot run at once: {cause}. Lower the concurrency.")
 
     def start(self, name: str, launch: Launch, folder: Path) -> KubeJob:
@@ -118,8 +112,8 @@ class KubeBackend:
         return self._start(name, launch, folder)
 
     def remove(self, name: str) -> None:
-        if self._removals.expects(name):  # its start was cut short
-            self._removals.remove(name, [(JOB_RESOURCES[chosen.backend], name) for chosen in self._choices.values()])
+        if self._removals.expects(name):
+            self._discard(name, [JOB_RESOURCES[chosen.backend] for chosen in self._choices.values()])
             return
         for chosen in self._choices.values():
             job = self.cluster.get(JOB_RESOURCES[chosen.backend], name)
@@ -184,17 +178,17 @@ class KubeBackend:
         )
         creating = False
         try:
-            adopted = self._existing(built)
+            adopted = creation.existing(self.cluster, built)
             creating = not adopted
-            job = adopted or self._create(built)
-            self._hand_over(built, job)
+            job = adopted or creation.create(self.cluster, built, self._owners)
+            creation.hand_over(self.cluster, built, job)
             started = KubeJob(self._trackers[resource], job, shape, folder, self._removals)
-        except _NotOurs:
+        except creation.NotOurs:
             self._removals.forget(name)
             raise
         except (RunError, OSError, KeyboardInterrupt):  # nobody else knows of these objects yet
             if creating:
-                self._discard(built)
+                self._discard(name, [BY_KIND[item["kind"]] for item in reversed(built.objects)])
             raise
         self._jobs = [*(earlier for earlier in self._jobs if earlier.held or not earlier.removed), started]
         self._heartbeat = self._heartbeat or Heartbeat(self.cluster, self._heartbeat_targets)
@@ -205,58 +199,11 @@ class KubeBackend:
     def _heartbeat_targets(self) -> list[tuple[Resource, str]]:
         return [target for job in self._jobs for target in job.heartbeat_targets()]
 
-    def _existing(self, built: Manifests) -> Object | None:
-        name = built.job["metadata"]["name"]
-        while (job := self.cluster.get(built.kind.resource, name)) and job["metadata"].get("deletionTimestamp"):
-            time.sleep(0.5)
-        _require_ours(job, built.job)
-        return job
-
-    def _create(self, built: Manifests) -> Object:
-        """The children come first, so that the pod never waits for one."""
-        for child in built.children:
-            self._create_child(child, self._owners)
-        deadline = time.monotonic() + _WEBHOOK_LAG
-        while True:
+    def _discard(self, name: str, kinds: Iterable[Resource]) -> None:
+        """Removes what a start that was cut short may have made."""
+        for resource in kinds:
             try:
-                return self.cluster.create(built.kind.resource, _owned(built.job, self._owners))
-            except ApiError as error:
-                if error.status == 409 and (job := self._existing(built)):  # a repeated request arrived twice
-                    return job
-                if not _UNKNOWN_RUNTIME.search(str(error)) or time.monotonic() > deadline:
-                    raise
-            time.sleep(0.1)
-
-    def _create_child(self, child: Object, owners: list[Object]) -> None:
-        resource, name = BY_KIND[child["kind"]], child["metadata"]["name"]
-        while True:
-            try:
-                self.cluster.create(resource, _owned(child, owners))
-                return
-            except ApiError as error:
-                if error.status != 409:
-                    raise
-            _require_ours(self.cluster.patch(resource, name, {}), child)  # an empty patch needs no further permission
-            self.cluster.delete(resource, name)  # left by an earlier job of this name
-            time.sleep(0.2)
-
-    def _hand_over(self, built: Manifests, job: Object) -> None:
-        """Makes the job the owner of its children, so that however it is deleted, they go too."""
-        metadata = job["metadata"]
-        owners = [
-            {"apiVersion": job["apiVersion"], "kind": job["kind"], "name": metadata["name"], "uid": metadata["uid"]}
-        ]
-        for child in built.children:
-            if not self.cluster.patch(
-                BY_KIND[child["kind"]], metadata["name"], {"metadata": {"ownerReferences": owners}}
-            ):
-                self._create_child(child, owners)
-
-    def _discard(self, built: Manifests) -> None:
-        name = built.job["metadata"]["name"]
-        for item in reversed(built.objects):
-            try:
-                self._removals.remove(name, [(BY_KIND[item["kind"]], name)])
+                self._removals.remove(name, [(resource, name)])
             except ApiError:  # what may not be deleted was not created, and the first error says more
                 self._removals.forget(name)
 
@@ -273,13 +220,3 @@ def pin(image: str) -> str:
     except registry.Unreachable as error:
         log.warning("%s The digest that the first pod pulls will be used.", error)
         return image
-
-
-def _owned(item: Object, owners: list[Object]) -> Object:
-    return item | {"metadata": item["metadata"] | {"ownerReferences": owners}}
-
-
-def _require_ours(present: Object | None, ours: Object) -> None:
-    if present and any(label(present, key) != label(ours, key) for key in (resources.MANAGED_BY, resources.RUN)):
-        name = ours["metadata"]["name"]
-        raise _NotOurs(f"The {ours['kind']} {name} is not this run's. Delete it, or choose another --name.")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Literal
 
-from fms_perf.backends.kube import capacity, choice, kueue, manifests, monitoring, references, resources
+from fms_perf.backends.kube import capacity, choice, kueue, manifests, monitoring, references, resources, sizing
 from fms_perf.backends.kube.backend import KubeBackend, pods_at_once
 from fms_perf.backends.kube.choice import Choice
 from fms_perf.backends.kube.client import ApiError, Cluster
@@ -155,8 +155,7 @@ class Checkup:
             return "failed", f"The pods do not fit: {cause}.", "Lower --gpus or --concurrency, or ask for more quota."
         if cause := capacity.shortfall(self._pods, None, [_unused(quota) for quota in quotas]):
             return "warning", f"Other jobs hold the quota: {cause} more.", "Wait, or see `oc get pods` for them."
-        limits = self._built.pod["spec"]["containers"][0].get("resources", {}).get("limits") or {}
-        limited = ", ".join(f"{amount} {name}" for name, amount in limits.items() if "/" not in name)
+        limited = sizing.listed(self._built.pod["spec"]["containers"][0].get("resources", {}).get("limits") or {})
         names = ", ".join(quota["metadata"]["name"] for quota in quotas)
         within = f"Within {names}." if quotas else "The namespace has none."
         return "ok", within + f" Each pod is limited to {limited}." * bool(limited)

@@ -71,12 +71,17 @@ def missing_permissions(cluster: Cluster, choice: Choice) -> str:
 
 
 def dry_run(cluster: Cluster, built: Manifests) -> Object | None:
-    """The job as the cluster would store it. None for a TrainJob, which is refused until its own runtime exists."""
-    for child in built.children:
-        if child["kind"] == TRAINING_RUNTIMES.kind:
-            cluster.create(TRAINING_RUNTIMES, child, dry_run=True)
-            return None
-    return cluster.create(built.kind.resource, built.job, dry_run=True)
+    """The job as the cluster would store it. None if that cannot be learnt."""
+    if not built.kind.own_runtime:
+        return cluster.create(built.kind.resource, built.job, dry_run=True)
+    cluster.create(TRAINING_RUNTIMES, built.children[-1], dry_run=True)
+    # A TrainJob is refused until its runtime exists, so the stock one stands in, where the cluster has it.
+    stand_in = copy.deepcopy(built.job)
+    stand_in["spec"]["runtimeRef"] |= {"kind": "ClusterTrainingRuntime", "name": _STOCK_RUNTIME}
+    try:
+        return cluster.create(TRAIN_JOBS, stand_in, dry_run=True)
+    except ApiError:
+        return None
 
 
 def queue_doubt(cluster: Cluster, built: Manifests) -> str | None:

@@ -62,3 +62,8 @@ def defaults(gpus: int, stated: Object, bounds: Bounds) -> Object:
             limit = min([max([roomy, *bounds.rules("default", name)]), *ceilings, *(request * r for r in ratios)])
             added["limits"][name] = quantity(name, max(limit, request))
     return added
+
+
+def listed(limits: Object) -> str:
+    """As in `6 cpu, 50Gi memory`, without the devices."""
+    return ", ".join(f"{amount} {name}" for name, amount in limits.items() if "/" not in name)
