@@ -10,7 +10,7 @@ from typing import Any, Callable
 
 import fmsperf_memory
 
-ALLOCATOR_COUNTERS = ("num_alloc_retries", "num_ooms", "num_device_alloc", "num_device_free")
+ALLOCATOR_COUNTERS = ("num_alloc_retries", "num_ooms", "num_device_alloc", "num_device_free", "num_sync_all_streams")
 
 
 class HostMeter:
@@ -43,7 +43,9 @@ class HostMeter:
 
     def peaks(self) -> dict[str, Any]:
         own = fmsperf_memory.peak(os.getpid())
-        return {"peak_host_memory": own + self._children, "children_memory": self._children}
+        counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
+        graphs = counters.get("stats", {}).get("unique_graphs", 0)
+        return {"peak_host_memory": own + self._children, "children_memory": self._children, "compilations": graphs}
 
 
 class CudaMeter(HostMeter):

@@ -89,6 +89,8 @@ class Rank(Record):
     """What the machine, or the pod's limit, still had free beside it."""
     allocator: dict[str, int] = {}
     """Counters of torch's CUDA allocator at the end, such as `num_device_free`."""
+    compilations: int | None = None
+    """The graphs that torch.compile made."""
     repeated: dict[int, tuple[float, float]] = {}
     """By step: the seconds of training on its batch a second time, and the same as `sections` count them."""
     parts: dict[str, Part] = {}

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fms_perf import report
 from fms_perf.judge.measuring import figures
 from fms_perf.judge.rules import modes
 from fms_perf.trial import GpuSeries, Note, Placement, Rank
@@ -20,8 +21,11 @@ def compare(candidate=lambda launch: {}, baseline=lambda launch: {}, noise=0.005
     return play(spec_of("a", "b", **{"decision": {"profile": "never"}} | spec), behave, noise=noise)
 
 
+IMAGES = [{"name": name, "image": name} for name in "ab"]
+
+
 def test_pairs_share_seed_length_and_node_and_alternate():
-    result, _, launches = compare()
+    result, _, launches = compare(variants=IMAGES)
     assert (result.verdict, result.exit_code, kinds(result)) == ("unchanged", 0, set())
     assert [launch.slot.variant for launch in launches] == list("abbaab")
     for first, second in zip(launches[::2], launches[1::2], strict=True):
@@ -175,7 +179,7 @@ def test_an_eviction_costs_one_pair():
 
 
 def test_a_broken_baseline_wastes_no_run_on_the_candidate():
-    result, trials, _ = compare(baseline={"outcome": "access", "evidence": "gated repo"})
+    result, trials, _ = compare(baseline={"outcome": "access", "evidence": "gated repo"}, variants=IMAGES)
     assert (result.exit_code, [trial.slot.variant for trial in trials]) == (3, ["a", "a"])
     assert "gated repo" in result.error
 
@@ -250,3 +254,21 @@ def test_jobs_that_ran_one_after_another_are_not_scored():
 def test_at_least_half_of_any_run_is_measured(seconds):
     steps = figures.window(make(seconds=seconds))
     assert steps.stop == len(seconds) and steps.stop - steps.start >= min(len(seconds) / 2, 20)
+
+
+def test_counted_work_is_shown_and_lengthens_the_trials_but_is_no_regression():
+    frees = [{"rank": {"allocator": {"num_device_free": count, "num_device_alloc": 90}}} for count in (3248, 1)]
+    result, _, launches = compare(*frees)
+    assert (result.verdict, result.comparisons[0].counts) == ("unchanged", {"device_frees": (1, 3248)})
+    assert [launch.steps for launch in launches[::2]] == [25, 50, 50]
+    assert "3,248" in report.render(result, "table")
+
+
+def test_a_trial_is_planned_to_fit_the_budget():
+    luck = random.Random(1)
+
+    def jittery(launch):
+        return {"startup": 10, "seconds": [luck.lognormvariate(-0.7, 0.3) for _ in range(launch.steps)]}
+
+    assert compare(jittery, jittery)[2][2].steps > 60
+    assert compare(jittery, jittery, decision={"budget": 300})[2][2].steps < 60

@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from fms_perf.judge.measuring import shapes
+from fms_perf.judge.measuring import counts, shapes
 from fms_perf.judge.measuring.figures import CYCLE
 from fms_perf.judge.measuring.pair import WARM_UP, Pair
 from fms_perf.judge.paired import pairing
@@ -30,6 +30,8 @@ def for_pair(rule: DecisionRule, pairs: Pairing, at_least: int = 0, seconds_left
     if rule.full or rule.steps:
         return None if rule.full else rule.steps
     floor = max(at_least, FIRST, min(2 * pairs.unsteady_steps, FIRST * 2**pairing.REPEATS))
+    if any(after > before for before, after in counts.that_differ(pairs.scored[:1]).values()):
+        floor = max(floor, 2 * FIRST)  # what the added work costs may show only once caches have settled
     timed = [pair for pair in pairs.scored if pair.baseline.probed and pair.candidate.probed and pair.before.step_time]
     if not timed:
         return floor

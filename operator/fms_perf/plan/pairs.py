@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fms_perf.judge.paired import comparison, full_run, pairing
 from fms_perf.judge.paired.pairing import Pairing
 from fms_perf.judge.rules import thresholds
-from fms_perf.plan import length
+from fms_perf.plan import length, turn_taking
 from fms_perf.plan.launch import FIRST_SEED, Launch, Round
 from fms_perf.result.model import Comparison
 from fms_perf.spec.benchmark import Spec
@@ -110,32 +110,50 @@ class PairedRuns:
         variants = [self.baseline, *(needs.candidate for needs in undecided)]
         scored = [len(needs.pairs.scored) for needs in undecided]
         rehearse = tuple(sorted(set().union(*(needs.rehearse for needs in undecided))))
-        launches = []
+        launches: list[Launch] = []
         for lane in range(min(width, self.spec.decision.max_runs - min(scored))):
             block = [trial for trial in own if trial.slot.pair == first + lane]
             turn = min(scored) + lane
             order = variants[turn % len(variants) :] + variants[: turn % len(variants)]
             due = [variant for variant in order if not _of(block, variant)]
-            if due and not any(map(self._spoils_block, block)):
-                steps = block[0].step_limit if block else max((each.steps for each in undecided), key=lambda n: n or 0)
-                launches.append(
-                    Launch(
-                        Slot(variant=due[0].name, cell=self.cell, stage=self.stage, pair=first + lane),
-                        self.spec,
-                        due[0],
-                        steps=steps,
-                        seed=FIRST_SEED + turn,
-                        nodes=next((tuple(trial.placement.nodes) for trial in block if trial.placement.nodes), ()),
-                        lane=lane,
-                        rehearse=rehearse if self.rehearse is None else self.rehearse,
-                        repeat=max((length.to_repeat(each.pairs, steps) for each in undecided), key=len),
-                    )
-                )
+            if not due or any(map(self._spoils_block, block)):
+                continue
+            steps = block[0].step_limit if block else max((each.steps for each in undecided), key=lambda n: n or 0)
+            launch = Launch(
+                Slot(variant=due[0].name, cell=self.cell, stage=self.stage, pair=first + lane),
+                self.spec,
+                due[0],
+                steps=steps,
+                seed=FIRST_SEED + turn,
+                nodes=next((tuple(trial.placement.nodes) for trial in block if trial.placement.nodes), ()),
+                lane=lane,
+                rehearse=rehearse if self.rehearse is None else self.rehearse,
+                repeat=max((length.to_repeat(each.pairs, steps) for each in undecided), key=len),
+            )
+            # A search may need only the first run of its first block.
+            may_share = not block and (earlier or not self.settled)
+            launches += (may_share and _in_one_job(launch, order, earlier, undecided)) or [launch]
         return tuple(launches)
 
     def _spoils_block(self, trial: Trial) -> bool:
         baseline_failed = trial.slot.variant == self.baseline.name and trial.outcome != "ok"
         return trial.outcome in INTERRUPTED or (baseline_failed and not self.despite_baseline)
+
+
+def _in_one_job(
+    first: Launch, order: Sequence[Variant], earlier: Sequence[Trial], needs: Sequence[_Needs]
+) -> list[Launch]:
+    """A launch for each side, or none if they cannot share a job."""
+    if first.steps is None:
+        return []
+    pairs = [pair for each in needs for pair in each.pairs.scored]
+    by_shape = any(each.pairs.warms_up_by_shape for each in needs)
+    measured = turn_taking.measured_steps(first.steps, first.repeat, pairs, by_shape=by_shape)
+    sides = turn_taking.sides(first.spec, order, earlier, pairs, measured)
+    slots = [first.slot.model_copy(update={"variant": side.variant.name}) for side in sides]
+    return [
+        replace(first, slot=slot, variant=side.variant, sides=sides) for slot, side in zip(slots, sides, strict=True)
+    ]
 
 
 def _of(trials: Sequence[Trial], variant: Variant) -> list[Trial]:

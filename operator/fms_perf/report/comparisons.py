@@ -109,6 +109,8 @@ def metrics(result: Result) -> Iterator[Block]:
             facts.append(f"A full run would take {after} instead of {before}.")
         yield Paragraph(" ".join(facts))
         yield from parts_table(comparison)
+        if counted := [(units.label(name), *map(units.number, both)) for name, both in comparison.counts.items()]:
+            yield Table(("Counted in a trial", "Baseline", "Candidate"), counted)
 
 
 def _overview(comparisons: Sequence[Comparison]) -> Table:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fms_perf import units
-from fms_perf.judge.measuring import differences, figures, gpu
+from fms_perf.judge.measuring import counts, differences, figures, gpu
 from fms_perf.judge.measuring.figures import Figures
 from fms_perf.judge.measuring.pair import Pair
 from fms_perf.judge.paired import full_run, trends
@@ -131,6 +131,7 @@ def compare(names: tuple[str, str], pairing: Pairing, rule: DecisionRule, tests:
         metrics=state.changes,
         projected_run_time=whole and (whole.baseline, whole.candidate),
         full_run=projected,
+        counts=counts.that_differ(pairing.scored),
         not_covered=full_run.not_covered(pairing.scored),
         findings=[
             *pairing.findings,

@@ -1,0 +1,77 @@
+"""When the sides of a pair share a job, and where each then pauses."""
+
+import pytest
+
+from fms_perf.trial import Environment
+from tests.made_trials import MIB, play, spec_of
+
+GIB = 1024 * MIB
+
+
+def pauses(candidate=None, *, both=None, rank=None, **spec):
+    """For each pair, the pauses of its first side. None where its sides have a job each."""
+
+    def behave(launch):
+        own = (both or {}) | (candidate or {} if launch.slot.variant == "b" else {})
+        sections = [own.pop("sections", [0, 0.04, 0.05, 0.01, 0])] * (launch.steps or 200)
+        return own | {"rank": {"spare_host_memory": 8 * GIB, "sections": sections} | (rank or {})}
+
+    launches = play(spec_of("a", "b", **{"decision": {"profile": "never"}} | spec), behave)[2]
+    return [launch.sides[0].pauses if launch.sides else None for launch in launches[::2]]
+
+
+def test_the_first_pair_shares_only_its_imports_and_later_ones_take_turns():
+    assert pauses() == [(0,), *[(5, 7, 11, 15, 19, 23)] * 2]
+
+
+def test_turns_favour_nobody_under_a_steady_drift():
+    launches = play(spec_of("a", "b"), lambda launch: {"rank": {"spare_host_memory": 8 * GIB}})[2]
+    ends = [[*side.pauses, 25] for side in launches[2].sides]
+    turns = [(side, own[turn + 1] - own[turn]) for turn in range(9) for side, own in enumerate(ends) if own[turn + 1 :]]
+    timeline = [side for side, steps in turns for _ in range(steps)]
+    first, second = ([time for time, side in enumerate(timeline) if side == own] for own in (0, 1))
+    assert (len(first), sum(first)) == (20, sum(second))
+
+
+def test_a_command_is_first_seen_to_make_steps():
+    assert pauses(workload={"command": ["train"]})[:2] == [None, (5, 7, 11, 15, 19, 23)]
+    assert set(pauses(both={"probed": False}, workload={"command": ["train"]})) == {None}
+
+
+@pytest.mark.parametrize(
+    "obstacle",
+    [
+        {"rank": {"spare_host_memory": 400 * MIB}},
+        {"rank": {"spare_host_memory": None}},
+        {
+            "rank": {"device": "cuda", "peak_gpu_reserved": 35 * GIB},
+            "both": {"environment": Environment(gpu_memory=80 * GIB)},
+        },
+        {"candidate": {"sections": [0.01, 0.04, 0.04, 0.01, 0.01]}},
+        {"both": {"sections": [0.05, 0.02, 0.02, 0.01, 0.05]}},
+        {"candidate": {"startup": 30}},
+    ],
+    ids=["host memory", "unknown memory", "GPU memory", "a loader that waits more", "loaders that wait", "start-up"],
+)
+def test_sides_train_one_after_the_other_where_bursts_could_mislead(obstacle):
+    assert set(pauses(**obstacle)) == {(0,)}
+
+
+def test_sides_that_fit_a_gpu_take_turns_on_it():
+    gpu = {"environment": Environment(gpu_memory=80 * GIB)}
+    assert len(pauses(both=gpu, rank={"device": "cuda", "peak_gpu_reserved": 16 * GIB})[1]) > 2
+
+
+def test_two_images_and_full_runs_have_a_job_each():
+    assert set(pauses(variants=[{"name": name, "image": name} for name in "ab"])) == {None}
+    assert set(pauses(decision={"full": True})) == {None}
+    overlays = [{"name": name, "image": "one", "packages": [f"peft=={n}"]} for n, name in enumerate("ab")]
+    assert None not in pauses(variants=overlays)
+
+
+def test_a_failure_in_a_shared_job_is_tried_again_apart():
+    def behave(launch):
+        return {"outcome": "gpu-oom"} if launch.sides and launch.slot.variant == "b" else {}
+
+    result, _, launches = play(spec_of("a", "b"), behave)
+    assert (result.verdict, [bool(launch.sides) for launch in launches].count(True)) == ("unchanged", 2)
