@@ -27,7 +27,7 @@ PREFIX, SIDE_MARK = b"@fms-perf-side-%d ", b"@fms-perf-record "
 """A side's records get another mark, so that nothing takes its end for the job's."""
 _PAUSE = (MARK + '{"kind": "pause"').encode()
 _OF_THE_JOB = ("FMS_PERF_ONCE", "FMS_PERF_HEARTBEAT", "FMS_PERF_HOLD")
-SECONDS_TO_STOP = 3
+SECONDS_TO_STOP = 12
 _writing = threading.Lock()
 
 

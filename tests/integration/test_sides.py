@@ -8,7 +8,7 @@ from fms_perf import store
 from tests.commands import fms_perf, standins, start
 from tests.entry import eventually
 
-FLAGS = ("-o", "json", "--set=decision.profile=never", "--max-runs=4", "--threshold=0.01%")
+FLAGS = ("-o", "json", "--set=decision.profile=never", "--set=decision.steps=25", "--threshold=20%")
 
 
 def test_sides_take_turns_and_each_gets_its_own_trial(tmp_path):

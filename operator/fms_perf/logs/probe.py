@@ -218,7 +218,7 @@ class Records:
         if record.get("loss", 0) is None:
             record["loss"] = math.nan
         step = _STEP.validate_python([record.get(name) for name in _Step._fields])
-        if number <= MOST_STEPS // max(1, len(self._begins)):
+        if number <= MOST_STEPS // max(len(self._begins), len(self._last_steps), rank + 1, 1):
             self._steps[rank][number] = step
             if "in_use" in record:
                 self._later[rank]["in_use"][number] = int(record["in_use"])
