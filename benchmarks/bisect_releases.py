@@ -18,11 +18,11 @@ with tempfile.TemporaryDirectory() as results:
     done = subprocess.run([sys.executable, "-m", "fms_perf", *command], stdout=subprocess.PIPE, text=True)
     seconds = time.monotonic() - began
 
-found = json.loads(done.stdout)
-for step in found["steps"]:
+result = json.loads(done.stdout)
+for step in result["steps"]:
     print(f"{step['purpose']:13} {step['candidate']:21} {step['runs']:2} runs  {step['answer']}")
-print(found["summary"])
-if profile := found["comparisons"][-1]["profile"]:
+print(result["summary"])
+if profile := result["comparisons"][-1]["profile"]:
     print("Top of the profile: {name} in {file}".format(**profile["functions"][0]))
-print(f"{found['comparisons_run']} comparisons, {seconds:.0f} s in all, {found['device_seconds']:.0f} s in trials")
-sys.exit(found["first_bad"] != "transformers==4.38.0" or found["comparisons_run"] > 6 or seconds > 300)
+print(f"{result['comparisons_run']} comparisons, {seconds:.0f} s in all, {result['device_seconds']:.0f} s in trials")
+sys.exit(result["first_bad"] != "transformers==4.38.0" or result["comparisons_run"] > 6 or seconds > 300)

@@ -59,10 +59,10 @@ def simulate(searches, effect, noise=0.03):
             return trial(launch, (1 + effect * (int(launch.variant.name) >= first_bad)) * luck.lognormvariate(0, noise))
 
         result, trials = search(spec, world)
-        found = result.bisection
-        if effect and (found.last_good, found.first_bad) == (str(first_bad - 1), str(first_bad)):
+        named = result.bisection
+        if effect and (named.last_good, named.first_bad) == (str(first_bad - 1), str(first_bad)):
             right += 1
-        elif found.first_bad:
+        elif named.first_bad:
             wrong += 1
         runs.append(len(trials))
     return right / searches, wrong / searches, statistics.fmean(runs)

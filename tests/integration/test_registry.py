@@ -52,18 +52,18 @@ def behind(realm, answer=lambda request: FOUND):
     ],
 )
 def test_references_follow_dockers_rules(text, host, path, tag):
-    found = registry.parse(text)
-    assert (found.host, found.path, found.tag) == (host, path, tag)
+    image = registry.parse(text)
+    assert (image.host, image.path, image.tag) == (host, path, tag)
 
 
 @given(st.text("ab.:/@-_?#%\n1", max_size=14))
 def test_a_reference_cannot_reach_outside_its_repository(text):
     try:
-        found = registry.parse(text)
+        image = registry.parse(text)
     except UsageError:
         return
-    assert all(part[0].isalnum() for part in found.path.split("/"))
-    assert not set("?#%@\n") & set(f"{found.host}{found.path}{found.tag}")
+    assert all(part[0].isalnum() for part in image.path.split("/"))
+    assert not set("?#%@\n") & set(f"{image.host}{image.path}{image.tag}")
 
 
 def test_a_host_that_cannot_exist_is_a_usage_error():
@@ -200,7 +200,7 @@ def test_elsewhere_pages_are_followed_and_each_image_tells_its_date():
         "blobs/undated": (200, {"created": "0001-01-01T00:00:00Z"}),
     }
     with serve(lambda request: paths.get(request.path.removeprefix("/v2/a/"), MISSING)) as server:
-        found = registry.tags(f"{server.host}/a")
+        tags = registry.tags(f"{server.host}/a")
         assert [tag.name for tag in registry.tags(f"{server.host}/a", "p*")] == ["plain"]
-    assert [(tag.name, tag.time) for tag in found] == [("undated", 0), ("plain", 30), ("index", 60.5)]
-    assert found[-1].digest.endswith(hashlib.sha256(json.dumps(index).encode()).hexdigest())
+    assert [(tag.name, tag.time) for tag in tags] == [("undated", 0), ("plain", 30), ("index", 60.5)]
+    assert tags[-1].digest.endswith(hashlib.sha256(json.dumps(index).encode()).hexdigest())

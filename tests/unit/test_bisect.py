@@ -20,8 +20,8 @@ def tags(fields, noise=0.01):
     luck = random.Random(7)
 
     def world(launch):
-        found = dict(fields(int(launch.variant.name)))
-        return trial(launch, found.pop("slowness", 1) * luck.lognormvariate(0, noise), **found)
+        own = dict(fields(int(launch.variant.name)))
+        return trial(launch, own.pop("slowness", 1) * luck.lognormvariate(0, noise), **own)
 
     return world
 

@@ -1,5 +1,6 @@
 """What follows a regression: experiments on settings, the profiled pair, and the answer on top."""
 
+import itertools
 import json
 
 import pytest
@@ -28,7 +29,7 @@ def record(step, memory):
     return {"qualified": True, "frames": LINES, "steps": steps, "memory": {"host_memory": {"peak": sites(MIB, memory)}}}
 
 
-def compared(cost, new=NEW, spec=None):
+def compared(cost, new=NEW, spec=None, **luck):
     """`cost` gives the fields of a trial from its variant's name and its effective arguments."""
 
     def behave(launch):
@@ -38,7 +39,7 @@ def compared(cost, new=NEW, spec=None):
         profile = record(fields.get("step", 0.1), fields.get("memory", 500 * MIB)) if launch.profile else None
         return {"profile": profile} | fields
 
-    return play(spec or spec_of("a", "b"), behave)
+    return play(spec or spec_of("a", "b"), behave, **luck)
 
 
 def checkpointing(_, arguments):
@@ -57,7 +58,7 @@ def test_a_changed_default_is_confirmed_and_leads_with_its_price():
     assert not any(launch.profile or "hub_" in str(launch.variant.env) for launch in launches)
 
 
-@pytest.mark.parametrize("output", ["table", "markdown", "html", "junit"])
+@pytest.mark.parametrize("output", ["table", "markdown", "html", "junit", "csv"])
 def test_the_first_cause_is_in_every_format(output):
     result, trials, _ = compared(checkpointing)
     assert "Set gradient_checkpointing=False" in report.render(result, output, trials)
@@ -81,6 +82,20 @@ def test_innocent_settings_cost_one_run_a_symptom_and_the_profile_names_the_line
 def test_a_setting_that_cures_a_failure():
     result, *_ = compared(lambda _, args: {"outcome": "gpu-oom"} if args["bf16"] else {})
     assert result.comparisons[0].causes[0].summary == "Set bf16=False: it no longer ends with gpu-oom."
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_noise_does_not_confirm_an_innocent_setting(seed):
+    result, *_ = compared(
+        lambda name, _: {"step": 0.13} if name == "b" else {}, OLD | {"bf16": True}, noise=0.05, seed=seed
+    )
+    assert [cause.kind for cause in result.comparisons[0].causes] == ["line"]
+
+
+def test_a_failure_that_comes_and_goes_is_not_cured_by_luck():
+    fails = itertools.cycle([True, False])
+    result, trials, _ = compared(lambda name, _: {"outcome": "diverged"} if name == "b" and next(fails) else {})
+    assert (result.verdict, all(trial.slot.is_ordinary for trial in trials)) == ("regression", True)
 
 
 def test_a_setting_that_breaks_the_candidate_is_set_aside():

@@ -5,10 +5,10 @@ from fms_perf.trial import Environment
 def test_packages_are_matched_by_normalised_name_and_suspects_come_first():
     before = {"aiohttp": "1", "Flash_Attn": "2.5", "PyYAML": "6", "transformers": "4.40.2", "torch": "2.1", "old": "1"}
     after = {"aiohttp": "2", "flash-attn": "2.6", "pyyaml": "6", "transformers": "4.41.2", "torch": "2.2"}
-    found = differences.packages(before, after | {"nvidia_nccl_cu12": "2.20"})
-    assert list(found) == ["torch", "nvidia-nccl-cu12", "transformers", "flash-attn", "aiohttp", "old"]
-    assert found["transformers"] == ("4.40.2", "4.41.2")
-    assert found["old"] == ("1", None)
+    changed = differences.packages(before, after | {"nvidia_nccl_cu12": "2.20"})
+    assert list(changed) == ["torch", "nvidia-nccl-cu12", "transformers", "flash-attn", "aiohttp", "old"]
+    assert changed["transformers"] == ("4.40.2", "4.41.2")
+    assert changed["old"] == ("1", None)
 
 
 def test_a_run_that_listed_nothing_differs_in_nothing():

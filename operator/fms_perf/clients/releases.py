@@ -32,26 +32,26 @@ def uv_environment(environment: Mapping[str, str] = os.environ) -> dict[str, str
     written = {
         key.replace("_", "-"): value for part in ("global", "install") if part in pip for key, value in pip.items(part)
     }
-    found = {}
+    variables = {}
     for option, variable in _FOR_UV.items():
         if value := environment.get("PIP_" + option.upper().replace("-", "_"), written.get(option)):
-            found[variable] = ("," if option == "find-links" else " ").join(value.split())
-    if "UV_FIND_LINKS" in found:  # pip passes over a folder that is not there, and uv does not
-        links = [link for link in found.pop("UV_FIND_LINKS").split(",") if "://" in link or Path(link).exists()]
-        found |= {"UV_FIND_LINKS": ",".join(links)} if links else {}
-    return found | dict(environment)
+            variables[variable] = ("," if option == "find-links" else " ").join(value.split())
+    if "UV_FIND_LINKS" in variables:  # pip passes over a folder that is not there, and uv does not
+        links = [link for link in variables.pop("UV_FIND_LINKS").split(",") if "://" in link or Path(link).exists()]
+        variables |= {"UV_FIND_LINKS": ",".join(links)} if links else {}
+    return variables | dict(environment)
 
 
 def between(package: str, first: Version, last: Version, environment: Mapping[str, str] = os.environ) -> list[Version]:
     """The releases after `first` and before `last`, in that direction, without yanked ones and pre-releases."""
     oldest, release = sorted((first, last))
     settings = uv_environment(environment)
-    found: list[Version] = []
+    versions: list[Version] = []
     while (earlier := _newest_before(package, release, settings)) and oldest < earlier < release:
-        found.append(release := earlier)
-        if len(found) > MAX_RELEASES:
+        versions.append(release := earlier)
+        if len(versions) > MAX_RELEASES:
             raise UsageError(f"{package} has over {MAX_RELEASES} releases in that range. Name closer ends.")
-    return sorted(found, reverse=last < first)
+    return sorted(versions, reverse=last < first)
 
 
 def _newest_before(package: str, release: Version, environment: dict[str, str]) -> Version | None:

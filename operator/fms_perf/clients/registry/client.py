@@ -70,9 +70,9 @@ class Repository(requests.Session):
             raise self.unreachable(f"it refuses access. If the name is right, run `podman login {self.image.host}`")
         if answer.status_code != 200:
             raise self.unreachable(f"it answers with HTTP {answer.status_code}")
-        if (found := web.json_object(answer)) is None:
+        if (document := web.json_object(answer)) is None:
             raise self.unreachable("it does not answer like a registry")
-        return found
+        return document
 
     def unreachable(self, cause: str) -> Unreachable:
         return Unreachable(f"Cannot ask the registry about {self.image.repository}: {cause}.")

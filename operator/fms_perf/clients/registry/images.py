@@ -54,13 +54,13 @@ def tags(repository: str, pattern: str = "*") -> list[Tag]:
     """The image tags that match a shell pattern, oldest first. Several can share a digest."""
     with Repository(parse(repository)) as source:
         try:
-            found = _from_quay(source)
-            if found is None:
-                found = _from_images(source, [name for name in _names(source) if _is_wanted(name, pattern)])
-            found = [tag for tag in found if _is_wanted(tag.name, pattern) and re.fullmatch(DIGEST, tag.digest)]
+            listed = _from_quay(source)
+            if listed is None:
+                listed = _from_images(source, [name for name in _names(source) if _is_wanted(name, pattern)])
+            listed = [tag for tag in listed if _is_wanted(tag.name, pattern) and re.fullmatch(DIGEST, tag.digest)]
         except (KeyError, TypeError, ValueError, AttributeError):
             raise source.unreachable("its list of tags is not in a form that we know") from None
-    return sorted(found, key=lambda tag: (tag.time, tag.name))
+    return sorted(listed, key=lambda tag: (tag.time, tag.name))
 
 
 def check(repository: str) -> None:
@@ -90,7 +90,7 @@ def _digest(manifest: requests.Response) -> str:
 
 def _from_quay(source: Repository) -> list[Tag] | None:
     """None for another registry, and for a private repository: this API takes no registry login."""
-    found: dict[str, Tag] = {}
+    by_name: dict[str, Tag] = {}
     for page in range(1, MAX_PAGES + 1):
         path = f"/api/v1/repository/{source.image.path}/tag/?onlyActiveTags=true&limit=100&page={page}"
         answer = source.ask(path, anonymous=True)
@@ -98,9 +98,9 @@ def _from_quay(source: Repository) -> list[Tag] | None:
             return None
         listing = source.document(answer)
         for entry in listing["tags"]:
-            found.setdefault(entry["name"], Tag(entry["name"], entry["manifest_digest"], float(entry["start_ts"])))
+            by_name.setdefault(entry["name"], Tag(entry["name"], entry["manifest_digest"], float(entry["start_ts"])))
         if not listing["has_additional"]:
-            return list(found.values())
+            return list(by_name.values())
     raise source.unreachable(f"its list of tags has over {MAX_PAGES} pages")
 
 

@@ -31,10 +31,10 @@ class Reference:
 
 
 def parse(text: str) -> Reference:
-    found = _REFERENCE.fullmatch(text)
-    if not found:
+    parts = _REFERENCE.fullmatch(text)
+    if not parts:
         raise UsageError(f"{text!r} is not an image reference such as registry/repo:tag.")
-    host, path = (found["host"] or DOCKER_HUB).lower(), found["path"]
+    host, path = (parts["host"] or DOCKER_HUB).lower(), parts["path"]
     if host in DOCKER_HUB_NAMES:
         host, path = DOCKER_HUB, path if "/" in path else f"library/{path}"
-    return Reference(found["repository"], host, path, found["tag"], found["digest"])
+    return Reference(parts["repository"], host, path, parts["tag"], parts["digest"])

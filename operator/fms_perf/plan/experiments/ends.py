@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from fms_perf.judge.causes import symptoms
 from fms_perf.judge.causes.bisection import Yardstick
-from fms_perf.judge.paired import pairing
+from fms_perf.judge.paired import failures, pairing
 from fms_perf.judge.rules.sequential import MIN_PAIRS
 from fms_perf.plan.experiments.history import History, TrialsNeeded
 from fms_perf.plan.launch import FIRST_SEED
@@ -27,7 +27,7 @@ class Ends:
         self.good = paired.baseline
         self.bad = next(variant for variant in paired.candidates if variant.name == comparison.candidate)
         self.history, self.paired, self.comparison, self.symptom = history, paired, comparison, symptom
-        self.runs = history.runs(paired.stage, self.good), history.runs(paired.stage, self.bad)
+        self.runs = failures.with_empty_ones_failed(*(history.runs(paired.stage, v) for v in (self.good, self.bad)))
         self._pairs = pairing.match_up(*self.runs, adaptive=not paired.spec.decision.steps).scored
         self._is_trend = symptoms.is_trend(comparison, symptom)
         metric = comparison.metrics.get(symptom)
@@ -78,7 +78,8 @@ class Ends:
                 return "broken"
             like = self._yardstick.paired(_ratios(metric.baseline_runs, metric.candidate_runs))
             # One between the ends has helped, and by how much is for the caller to weigh.
-            return "good" if like == "unclear" and metric.verdict != "inconclusive" else like
+            helped = metric.interval and metric.interval[1] < self.comparison.metrics[self.symptom].change
+            return "good" if like == "unclear" and helped and metric.verdict != "inconclusive" else like
 
         paired = self._runs_of(self.good, variant, stage, self.runs[1][-1], lambda c: answer(c) != "unclear")
         comparison = self.history.settle(paired)
@@ -147,7 +148,7 @@ class Ends:
     def _try_out(self, variant: Variant, stage: str, careful: bool) -> Answer:
         """For a failure, the variant runs alone, with the seed and length with which the bad end failed."""
         failure = next(trial for trial in reversed(self.runs[1]) if trial.outcome != "ok")
-        runs = self.history.runs(stage, variant)
+        _, runs = failures.with_empty_ones_failed(self.runs[0], self.history.runs(stage, variant))
         alike = [trial for trial in runs if trial.outcome != "ok" and _kind_of(trial) == _kind_of(failure)]
         if len(alike) > careful:
             return "bad"
