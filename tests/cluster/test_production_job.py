@@ -119,3 +119,28 @@ def test_a_script_travels_with_its_module_and_data_and_is_stored(namespace, pyth
     [run] = store.runs(namespace.results)
     assert "read héllo $(HOME)" in next(run.trial_folder.glob("*.log")).read_text()
     assert run.benchmark().spec.workload.files == texts
+
+
+def test_a_batch_jobs_script_cannot_write_to_its_claim(lab, namespace, python_image):
+    volume = lab.volume(namespace, "out")
+    text = 'touch /out/stray; touch "$2/checkpoint" && exec python /app/standin_trainer/train.py'
+    container = {"name": "main", "image": python_image, "command": ["sh", "/scripts/run.sh", "--output_dir", "$(TO)"]}
+    container["env"] = [{"name": "TO", "value": "/out/run"}]
+    container["volumeMounts"] = [{"name": name, "mountPath": f"/{name}"} for name in ("out", "scripts")]
+    volumes = [{"name": "out", "persistentVolumeClaim": {"claimName": "out"}}]
+    volumes.append({"name": "scripts", "configMap": {"name": "scripts"}})
+    pod = {"spec": {"restartPolicy": "Never", "containers": [container], "volumes": volumes}}
+    namespace.apply(
+        {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "scripts"}, "data": {"run.sh": text}},
+        {
+            "apiVersion": "batch/v1",
+            "kind": "Job",
+            "metadata": {"name": "real"},
+            "spec": {"suspend": True, "template": pod},
+        },
+    )
+    done = namespace.fms_perf("compare-images", python_image, "--from=job/real", "--max-runs=1")
+    [run] = store.runs(namespace.results)
+    assert [trial.outcome for trial in run.trials()] == ["ok", "ok"], done.stdout + done.stderr
+    assert "Read-only file system" in next(run.trial_folder.glob("*.log")).read_text()
+    assert not list(volume.iterdir())
