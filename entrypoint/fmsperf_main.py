@@ -173,8 +173,6 @@ def main(arguments: list[str]) -> int:
     if len(arguments) != 1 + ("--fetch" in arguments[:1]):
         print(__doc__, file=sys.stderr)
         return 2
-    if fmsperf_pod.is_restart():
-        return 0
     emit("start", time=time.time())
     work = os.environ.get("FMS_PERF_WORK")
     if work:
