@@ -106,6 +106,9 @@ def write(path: Path, kind: str, size: int) -> None:
         length += len(lines[-1])
     megabyte = "".join(lines).encode()
     with path.open("wb") as file:
+        for rank in range(8 * (kind == "probe")):
+            begin = {"kind": "begin", "rank": rank, "world": 8, "device": "cuda", "time": 1.8e9, "planned_steps": None}
+            file.write(f"@fms-perf {json.dumps(begin | {'phases': {}})}\n".encode())
         steps = itertools.count(8)
         while file.tell() < size:
             copy = megabyte.replace(STEP.encode(), b"%.4f" % (file.tell() / size))

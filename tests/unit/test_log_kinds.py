@@ -1,10 +1,13 @@
 """More kinds of evidence: other trainers' lines, pods' statuses, and what must not be taken for either."""
 
+import ast
+import json
+
 import pytest
 
 from fms_perf.cli.app import execute
 from tests.evidence import check_files
-from tests.other_words import bar, compare, lines, parse, record, summary
+from tests.other_words import accelerate_env, bar, clock, compare, lines, parse, record, summary
 
 TRACEBACK = 'Traceback (most recent call last):\n  File "t.py", line 3, in <module>\n    go()\n'
 OLD_DRIVER = (
@@ -23,6 +26,10 @@ STEP_LINES = {
     "rate": "[train] global_step={n} loss=1.52 lr=1e-4 {per_second} it/s",
     "clock": "2026-03-02 23:59:59,000 INFO step {n} loss 1.52 elapsed {elapsed:.1f}s",
     "stamps": "2026-03-02T10:{minute:02}:{second:06.3f}Z Training Epoch: 1 Training Iteration: {n}  step_loss : 0.69",
+    "hyphens": "2026-04-01 14:06:36 | INFO | step {n:08}/00000040 | step-time {s} sec | cross-entropy-loss 2.66 | "
+    "load-balance-loss 0.0018 | gradient-norm 20.2 | peak-gpu-memory 63.65 GB",
+    "seconds": "completed step: {n}, seconds: {s}, TFLOP/s/device: 134.9, total_weights: 196608, loss: 10.374",
+    "since the last line": "step {n} | loss 1.9 | elapsed: {s}s",
     "mlx": "Iter {n}: Train loss 2.101, Learning Rate 1.000e-05, It/sec {per_second}, Tokens 981, Peak mem 4 GB",
 }
 
@@ -69,6 +76,30 @@ def resumed_from_a_full_state(loss):
     return "".join(record(n) for n in range(20, 201, 20)) + summary(400.0 if loss > 1 else 240.0, loss=loss)
 
 
+def saved_state(start):
+    history = [{"epoch": n / 200, "loss": 1.5 - n / 1000, "step": n} for n in range(20, 201, 20)]
+    loss = sum(entry["loss"] for entry in history if entry["step"] > start) / 10
+    history.append(ast.literal_eval(summary((200 - start) * (2.4 if start else 2), loss=loss, step=200)))
+    return json.dumps({"global_step": 200, "log_history": history, "max_steps": 200}, indent=2)
+
+
+def appended_to(resumed):
+    """A file of records that a resumed run went on writing, with its clock started anew."""
+
+    def line(n):
+        seconds = 3 * (n - 100) if resumed and n > 100 else 2 * n
+        return json.dumps({"current_steps": n, "total_steps": 200, "loss": 1.4, "elapsed_time": "0:" + clock(seconds)})
+
+    return lines(line, range(20, 201, 20))
+
+
+def share_of_memory(size):
+    line = (
+        "02:40:52 SUCCESS Step {} | Time: 0.35s | Loss: 12.2 | Throughput: 4175 tokens/s | Peak Mem.: {}/23.7 GiB (9%)"
+    )
+    return lines(lambda n: line.format(n, size), range(8), "SFT trainer finished!")
+
+
 def table(text, before, after, suffix="csv", **expected):
     return compare(text.format, before, after, suffix, **expected)
 
@@ -81,6 +112,16 @@ CASES = {
     ),
     "a rate against a time": compare(lambda text: text, titan([6400]), steps_of(STEP_LINES["nemo"])(1), exit=4),
     "resumed without a bar": compare(resumed_without_a_bar, 0, 120, step_time_s=[2, 3]),
+    "resumed, in the saved state": compare(saved_state, 0, 40, "json", step_time_s=[2, 2.4]),
+    "versions alone": parse(accelerate_env("1.1.0"), outcome="ok", packages={"torch": "2.5.1+cu121"}),
+    "versions, and a start that was cut off": parse(
+        accelerate_env("1.1.0") + "INFO: loading shard\n" * 8, outcome="incomplete"
+    ),
+    "resumed, with a new clock": compare(appended_to, False, True, "jsonl", step_time_s=[2, 3]),
+    "resumed, with a new clock and a summary": compare(
+        lambda side: appended_to(side[0]) + summary(side[1]), (False, 400.0), (True, 300.0), step_time_s=[2, 3]
+    ),
+    "a share of the memory": compare(share_of_memory, 5.0, 7.5, change={"gpu_memory": 0.5, "step_time": 0}),
     "resumed at an unknown step": compare(resumed_from_a_full_state, 1.33, 0.5, exit=4),
     "the end of a log is not a resumed run": compare(
         lambda first: "".join(bar(n, 200, 2 * n, 2) + record(n) for n in range(first, 201, 20)) + summary(400.0),

@@ -17,7 +17,8 @@ _DIGITS = str.maketrans("023456789", "1" * 9)
 _DATE = re.compile(r"(?:\d{4}[-/]\d\d[-/]\d\d|\d\d[-/]\d\d(?:[-/]\d{4})?|[IWE]\d{4})[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?Z?")
 _VALUE = re.compile(
     r"(?<![\w.])(?:(?P<span>(?:\d+ days?, )?\d+(?::\d\d){1,2}(?:\.\d+)?|(?:\d+[dhm] ?){1,3}[\d.]+[ms]\b)"
-    r"|(?P<number>-?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?(?:[eE][-+]?\d+)?)(?: ?(?:/|of) *(?P<total>\d+))?"
+    r"|(?P<number>-?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?(?:[eE][-+]?\d+)?)"
+    r"(?: ?(?:/|of) *(?P<total>\d+)(?:\.\d+)?)?"
     r"|(?P<word>-?(?i:nan|inf))\b(?! iter))"
 )
 # What follows a value is its unit, unless a value of its own follows in turn.

@@ -1,6 +1,7 @@
 """The step lines of one run, as the time and loss of each step."""
 
 import math
+import re
 import statistics
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -82,11 +83,11 @@ def _times(rows: Sequence[Row], counts: list[int]) -> Iterator[_Times]:
             continue
         known, resolution = [value for value in values if value], _resolution(rows, speed)
         rounding = resolution / 2 / statistics.median(known)
-        if speed == "elapsed" and _is_clock(rows, known):
+        if speed == "elapsed" and (start := _clock_start(rows, values)) is not None:
             # An elapsed time counts from the first step of this stretch, which is known only if that is step 1.
-            from_start = rows[0].step <= counts[0] and not measures.is_timestamp(known[0])
-            readings = [value / 1000 if value and value > 1e12 else value for value in values]
-            yield from _by_clock([0.0 if from_start else None, *readings], counts, resolution)
+            from_start = not start and rows[0].step <= counts[0] and not measures.is_timestamp(known[0])
+            readings = [value / 1000 if value and value > 1e12 else value for value in values[start:]]
+            yield from _by_clock([0.0 if from_start else None, *[None] * start, *readings], counts, resolution)
         elif speed in ("step_time", "elapsed"):
             yield _Times(values, rounding)
         elif speed == "steps":
@@ -96,13 +97,17 @@ def _times(rows: Sequence[Row], counts: list[int]) -> Iterator[_Times]:
             yield _Times([size and rate and size / rate for size, rate in zip(sizes, values, strict=True)], rounding)
 
 
-def _is_clock(rows: Sequence[Row], values: list[float]) -> bool:
-    """A bare `time` may be the time so far, or that of one step."""
-    words = next(field.name.words for row in rows if (field := row.roles.speeds.get("elapsed")))
-    rising = all(before <= after for before, after in pairwise(values))
-    is_bare = words in ("time", "took", "duration") and not measures.is_timestamp(values[0])
-    grows = values[-1] / values[0] - 1 > 0.5 * (rows[-1].step / max(1, rows[0].step) - 1) > 0
-    return rising and (grows or not is_bare)
+def _clock_start(rows: Sequence[Row], values: list[float | None]) -> int | None:
+    """The row from which a time counts up, as it does anew after a restart. None if it is the time of one step."""
+    known = [(index, value) for index, value in enumerate(values) if value]
+    drops = [place + 1 for place, ((_, before), (_, after)) in enumerate(pairwise(known)) if after < before]
+    (start, first), (end, last) = known[drops[-1] if drops else 0], known[-1]
+    if len(known) == 1 or measures.is_timestamp(first):
+        words = rows[start].roles.speeds["elapsed"].name.words
+        return start if measures.is_timestamp(first) or re.search("elapsed|runtime", words) else None
+    keeps_up = last / first - 1 > 0.25 * (rows[end].step / max(1, rows[start].step) - 1) and last > first
+    restarts_seldom = not drops or (len(drops) <= len(known) / 4 and last > 1.4 * first)
+    return start if keeps_up and restarts_seldom else None
 
 
 def _by_clock(readings: list[float | None], counts: list[int], resolution: float) -> Iterator[_Times]:

@@ -1,6 +1,7 @@
 """Puts what the readers saw in the logs of one run together."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from fms_perf.redaction import redacted
 from fms_perf.trial import INTERRUPTED, Measurement, Note, Outcome, Rank
 
 SEVERAL_RUNS = "several-runs"
+_STATEMENT = re.compile(r"(?!.*(?:INFO|WARN))[-\s`]*[A-Za-z][^:{]{0,60}(?::(?:\s|$)|\.{3,} )")
 _LONGEST_EVIDENCE = 400
 
 
@@ -194,7 +196,12 @@ def _ended(scans: list[Scan], probed: bool, exit_code: int | None) -> bool:
 
 
 def _is_package_list(scan: Scan) -> bool:
-    if scan.environment.gpu and scan.packages and not (scan.format.series.last or scan.bar):
-        return True
+    """Or a block of versions, whose lines are nearly all a name and a value."""
     written = [line for line in scan.opening.splitlines() if line.strip() and not line.lstrip().startswith("#")]
-    return not scan.format.series.last and len(scan.packages) >= max(1, 0.8 * len(written))
+    stated = (
+        sum(bool(_STATEMENT.match(line)) for line in written)
+        if scan.environment.python or len(scan.packages) > 1
+        else 0
+    )
+    trained = scan.format.series.last or scan.bar
+    return bool(scan.packages) and not trained and len(scan.packages) + stated >= 0.8 * len(written)

@@ -19,7 +19,7 @@ _NOT_THE_STEP = re.compile(
     r"|comm\w*|sync|wait\w*|gen\w*|reward|ref|compil\w+|micro\w*|trainable|epoch)(_|$)"
 )
 _OF_A_STEP = re.compile(r"(^|_)(step|steptime|iter|iteration|it|batch|update|dt)(_|$)")
-_ELAPSED = re.compile(r"(^|_)(time|elapsed|runtime|timestamp|took|duration)$|^$")
+_ELAPSED = re.compile(r"(^|_)(time|elapsed|runtime|timestamp|took|duration|seconds)$")
 _AVERAGE = re.compile(r"(^|_)(avg|average|running|mean)(_|$)")
 _LOSS = r"^(?!.*(balanc|aux|mtp|router|(^|_)z_))(.*_)?loss(_train|_avg|_curr)*$"
 _TIME_OF_DAY = re.compile(r"(?<![\d:])\d\d:\d\d:\d\d(?:[.,]\d+)?")
@@ -65,7 +65,7 @@ def _of_shape(shape: str) -> Roles | None:
         total=step.total or (total.place if total else None),
         epoch=named(r"(^|_)(epoch|ep)$"),
         loss=named(r"^((lm|train|avg|total)_)?loss$") or named(_LOSS),
-        gradient=named(r"(^|_)(grad_?norm|gnorm)$"),
+        gradient=named(r"(^|_)(grad(ient)?_?norm|gnorm)$"),
         batch=named(r"^global_batch_size$") or named(r"^batch_size$"),
         lost_steps=named(r"nan_iterations$"),
         speeds=_speeds(given),
@@ -93,5 +93,5 @@ def _speed(field: Field) -> Speed | None:
         return kinds.get(work) or ("samples" if not field.unit and "throughput" in words else None)
     if field.name.kind == "time" and (work == "steps" or (not work and _OF_A_STEP.search(words))):
         return "step_time"
-    is_clock = (field.name.kind == "time" and not work and words) or words == "timestamp"
+    is_clock = (field.name.kind == "time" and not work) or words == "timestamp"
     return "elapsed" if is_clock and _ELAPSED.search(words) else None

@@ -17,7 +17,7 @@ _BRACED = re.compile(r"\{[^}]*+\}")
 _INNERMOST = re.compile(r"\{[^{}]*+\}")
 _PROBE_RECORD = re.compile(re.escape(MARK) + "(.*)")
 _THE_END = re.compile(
-    r"(?i)\btraining (?:is |has )?(?:done|completed?|finished|ended)\b|\b(?:finished|done|completed) training\b"
+    r"(?i)\btrain(?:ing|er) (?:is |has )?(?:done|completed?|finished|ended)\b|\b(?:finished|done|completed) training\b"
     r"|Trainer\.fit` stopped|\b(?:total )?training time: \d"
 )
 # Memory is looked for in this much text from the first step on, and at the end.

@@ -5,6 +5,7 @@ Up to transformers 5.18 the summary divides the planned steps by the time taken,
 
 import math
 import statistics
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 from fms_perf.logs import pace
@@ -59,19 +60,41 @@ def _even(seconds: float, steps: int) -> list[float]:
     return [seconds / steps] * min(steps, MOST_STEPS) if steps > 0 and seconds > 0 else []
 
 
+def _in_history(records: list[dict[str, float]], train_loss: float) -> int | None:
+    """trainer_state.json keeps the records from before the checkpoint, but its summary adds up only later ones."""
+    steps = [0, *(record["step"] for record in records)]
+    sums = [
+        record["loss"] * (end - start) / steps[-1]
+        for record, (start, end) in zip(records, pairwise(steps), strict=True)
+    ]
+    rests = list(accumulate(reversed(sums)))[::-1]
+    if train_loss > 0.95 * rests[0]:
+        return None
+    return next(
+        (round(step) for step, rest in zip(steps, rests, strict=False) if abs(rest / train_loss - 1) < 0.002), 0
+    )
+
+
 def _resumed_from(scan: Scan, summary: dict[str, float], total: float) -> int | None:
     """The steps that were made before the checkpoint. 0 if there were some, but nothing tells how many."""
     if scan.trainer.resumed_from or (scan.bar and scan.bar.resumed_from):
         return scan.trainer.resumed_from or (scan.bar and scan.bar.resumed_from)
+    if scan.steps.are_records and scan.steps.runs:
+        seconds = pace.of(scan.steps.runs[-1])["ranks"][0].seconds
+        skipped = total - summary["train_runtime"] / statistics.fmean(seconds) if seconds else 0
+        # Its records' own clock shows that the time was too short for all the steps.
+        return round(skipped) if skipped > 0.05 * total > 0 and len(seconds) < 0.96 * total else None
     # At the default log level and without a bar, only the summary's loss shows it: new losses over all steps.
     series = scan.trainer.series
     records = [fields(record) for record in (series.first if series.kept_all and len(series.first) < 2000 else ())]
     records = [record for record in records if record.get("loss", 0) > 0.05 and "epoch" in record]
     loss, epochs = summary.get("train_loss", math.inf), [record["epoch"] for record in records]
-    if len(records) < 3 or len(scan.summaries) > 1 or not 0 < summary.get("epoch", 0) < 1.1 * epochs[-1]:
+    if len(records) < 3 or loss <= 0 or len(scan.summaries) > 1 or not 0 < summary.get("epoch", 0) < 1.1 * epochs[-1]:
         return scan.trainer.resumed_from
+    if all("step" in record for record in records) and 0 < records[0]["step"] <= records[1]["step"] / 2:
+        return _in_history(records, loss) if total and math.isclose(records[-1]["step"], total, rel_tol=0.02) else None
     mean = statistics.fmean(record["loss"] for record in records)
     share = (epochs[-1] - epochs[0]) * len(epochs) / (len(epochs) - 1) / summary["epoch"]
     if 0 < share < 0.95 and math.isclose(loss, mean * share, rel_tol=0.05):
         return round(total * (1 - share))
-    return 0 if 0 < loss < 0.7 * min(record["loss"] for record in records) else scan.trainer.resumed_from
+    return 0 if loss < 0.7 * min(record["loss"] for record in records) else scan.trainer.resumed_from

@@ -13,6 +13,8 @@ from fms_perf.trial import Measurement
 
 Parsed = Sequence[tuple[str, Measurement]]
 _IN_JSON = {"outcome", "evidence", "advice", "metrics", "steps", "planned_steps", "packages", "environment", "notes"}
+# What a summary says wrongly, by the kind of the note that explains it.
+_UNTRUE = {"resumed": ("step_time", "loss"), "part-of-a-run": ("loss",)}
 _FIGURES = ("step_time", "gpu_memory", "host_memory", "loss")
 
 
@@ -40,8 +42,9 @@ def _entry(name: str, run: Measurement) -> dict[str, Any]:
 
 def _figures(run: Measurement) -> dict[str, float]:
     known = figures.of(run).known()
-    own = {name: known[name] for name in _FIGURES if name in known}
-    return own if "step_time" in own else lengths.rates(run) | own
+    untrue = {name for note in run.notes if not run.probed for name in _UNTRUE.get(note.kind, ())}
+    own = {name: known[name] for name in _FIGURES if name in known.keys() - untrue}
+    return own if "step_time" in known else lengths.rates(run) | own
 
 
 def _blocks(parsed: Parsed) -> Iterator[Block]:

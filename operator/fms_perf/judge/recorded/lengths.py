@@ -74,7 +74,7 @@ def alike(baseline: Sequence[Measurement], candidate: Sequence[Measurement]) -> 
         for name in [name for name in RATES if all(name in rates(run) for run in runs)][:1]:
             values = [own | {name: rates(run)[name]} for run, own in zip(runs, values, strict=True)]
     findings = [*other_work, *_alike_memory(runs, values)]
-    if other_length:
+    if other_length and same_start:
         message = (
             f"The runs differ in length, {counts[0].value:,.0f} and {other_length.value:,.0f} {unit}, so they are "
             "compared by rate: times are for the baseline's length. Warm-up weighs more in the shorter run."

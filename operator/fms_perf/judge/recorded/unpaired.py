@@ -87,8 +87,13 @@ def compare(
         remarks += [each for name, side in zip(names, usable, strict=True) for each in findings.about(name, side)]
     verdict, reason = _verdict(changes, sides, usable)
     if count == 1 and changes:
-        judged = ", ".join(f"{units.label(name)} against {it.threshold or 0:.0%}" for name, it in changes.items())
-        message = f"This is unconfirmed: a single run has no interval. Judged were {judged}."
+        limits = " or ".join(
+            dict.fromkeys(f"{it.threshold or 0:.0%}" for name, it in changes.items() if name != "startup_time")
+        )
+        judged = ", ".join(map(units.label, changes))
+        message = (
+            f"This is unconfirmed: a single run has no interval, so changes were judged against {limits}: {judged}."
+        )
         step = "Give a folder of at least three logs for each side, or measure with `fms-perf compare-images`."
         remarks.append(Finding(kind="unconfirmed", message=message, next_step=step))
     if unlike := _different_hardware(*sides):
@@ -228,7 +233,8 @@ def _verdict(
     bad = [sum(_went_wrong(trial) for trial in side) for side in sides]
     if verdict != "regression" and bad[1] * len(sides[0]) > bad[0] * len(sides[1]):
         reason = f"it failed in {bad[1]} of {len(sides[1])} runs, the baseline in {bad[0]} of {len(sides[0])}"
-        return "regression" if bad[1] > 1 and not bad[0] else "inconclusive", reason
+        at_fault = failures.fails_now_and_then(_faults(sides[1]), len(sides[1]), bad[0])
+        return "regression" if at_fault else "inconclusive", reason
     if usable[1][0].outcome == "incomplete":
         # It may have died. Records of its steps, and a baseline that is an excerpt too, each make that matter less.
         support = any(rank.loss for rank in usable[1][0].ranks) + (usable[0][0].outcome == "incomplete")
