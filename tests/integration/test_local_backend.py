@@ -112,7 +112,8 @@ def test_a_command_without_a_trainer_is_timed_whole(tmp_path):
         "-o=json",
     )
     [comparison] = json.loads(done.stdout)["comparisons"]
-    assert list(comparison["metrics"]) == ["run_time"] and comparison["metrics"]["run_time"]["candidate"] > 1
+    assert list(comparison["metrics"]) == ["run_time", "host_memory"]
+    assert comparison["metrics"]["run_time"]["candidate"] > 1
     assert comparison["findings"][0]["kind"] == "no-probe"
 
 

@@ -11,7 +11,7 @@ import venv
 import pytest
 
 from fms_perf.judge.rules.unused import unused_packages
-from tests.commands import STANDIN, fms_perf, start
+from tests.commands import STANDIN, start
 from tests.entry import Node, eventually, script
 from tests.integration.test_entrypoint_gpus import LAUNCHER, NVML
 
@@ -160,14 +160,19 @@ def test_a_run_does_not_resume_after_a_module_has_changed(tmp_path, place):
     module = tmp_path / ("code" if place == "beside the script" else "library") / "model.py"
     module.write_text("")
     (tmp_path / "code/train.py").write_text(f"__import__('model'); exec(open({STANDIN.split()[1]!r}).read())")
-    arguments = "compare-images", "../env", "../env", "--command=python ../code/train.py", "--set=decision.steps=30"
-    process = start(tmp_path / "work", *arguments, "--max-runs=1")
-    eventually(lambda: stored(tmp_path / "work"))
-    process.terminate()
-    process.communicate()
+    arguments = "compare-images", "../env", "../env", "--command=python ../code/train.py", "--set=decision.steps=40"
+
+    def interrupted():
+        before = len(stored(tmp_path / "work"))
+        process = start(tmp_path / "work", *arguments)
+        eventually(lambda: len(stored(tmp_path / "work")) > before)
+        process.terminate()
+        return process.communicate()[1]
+
+    interrupted()
+    assert "Resuming" in interrupted()
     module.write_text("# edited")
-    assert "Resuming" not in fms_perf(tmp_path / "work", *arguments, "--max-runs=1").stderr
-    assert len({path.parent for path in stored(tmp_path / "work")}) == 2
+    assert not list(tmp_path.glob("work/*/*/*/result.json")) and "Resuming" not in interrupted()
 
 
 def test_kill_9_leaves_no_token_in_a_temporary_folder(tmp_path):
