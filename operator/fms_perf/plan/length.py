@@ -38,6 +38,7 @@ def for_pair(rule: DecisionRule, pairs: Pairing, at_least: int = 0, seconds_left
     warm_up = WARM_UP if pairs.warms_up_by_shape else max(WARM_UP, statistics.median_high(p.steps.start for p in timed))
     if floor == FIRST and all(_plain_at_every_step(pair, rule.threshold) for pair in timed):
         return warm_up + max(CYCLE, warm_up)
+    timed = [pair for pair in timed if pair.took_turns] or timed  # as the next will, and with less noise
     measured = min(_worthwhile(timed, rule.threshold), _affordable(timed, seconds_left))
     return max(floor, warm_up + CYCLE * round(measured / CYCLE))
 
@@ -83,10 +84,8 @@ def _costs(pairs: Sequence[Pair]) -> tuple[float, float]:
     """The seconds that a pair takes apart from its measured steps, and for each of those."""
     passes = 1 + pairs[-1].is_repeated
     step = passes * statistics.fmean((pair.before.step_time or 0) + (pair.after.step_time or 0) for pair in pairs)
-    # The first pair rehearses most, and finds the caches cold.
-    return min(
-        _seconds(p.baseline) + _seconds(p.candidate) - step * (p.steps.stop - p.steps.start) for p in pairs
-    ), step
+    apart = (_seconds(p.baseline) + _seconds(p.candidate) - step * (p.steps.stop - p.steps.start) for p in pairs)
+    return statistics.median_low(apart), step
 
 
 def _plain_at_every_step(pair: Pair, threshold: float) -> bool:
