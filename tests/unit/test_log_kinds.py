@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 
 import pytest
 
@@ -230,6 +231,14 @@ CASES = {
     "timestamps are not times": table("model,time,tokens/s\na,{},9\n", 1767000012, 1999000012, exit=0),
     "a spread": table("model,step time\na,{} \u00b1 0.1 s\n", 2.0, 3.0, change={"a": 0.5}),
     "a loss near zero": table("model,tokens/s,loss\na,9,{}\n", 1.9e-05, 3.4e-05, exit=0),
+    "a figure that is gone": table("model,tokens/s,memory\na,9,{}\nb,9,5\n", 5, "#REF!", exit=4),
+    "free memory": table("model,tokens/s,Free memory (GB)\na,9,{}\n", 40, 2, exit=4),
+    "memory under two names": table("model,tokens/s,{}\na,9,5\n", "VRAM", "peak mem", exit=2, message="of memory"),
+    "an epoch's time": table("model,Speed (s/epoch)\na,{}\n", 100, 150),
+    "no-break spaces": parse(titan([6400]).replace(" ", "\u00a0"), outcome="ok", steps=5),
+    "whole numbers with a point": parse(
+        re.sub(r"(steps\": \d+)", r"\1.0", appended_to(resumed=False)), outcome="ok", step_time_s=2
+    ),
     "other work": table("model,throughput\na,{}\n", "9 tok/s", "9 samples/s", exit=2, message="cannot be converted"),
     "other speeds": table("model,memory,{}\na,5,9\n", "tokens/s", "samples/s", exit=2, message="column of speed"),
     "an unknown suffix": table("model,throughput,mem\na,{},5\n", "9 blorps", "4 blorps", exit=2, message="9 blorps"),

@@ -31,6 +31,7 @@ def of(path: Path) -> Iterator[str]:
     parts: dict[str, str] = {}
     for block in _cut(_pieces(path)):
         block = block if "\n" in block else block.replace("\r", "\n")
+        block = block.replace("\u00a0", " ")  # as a log that was copied from a web page has
         if parts or (_CRI_LINE.search(block, 0, 2000) and " P " in block):
             block = _join_parts(block, parts)
         yield _ESCAPE.sub("", block) if "\x1b" in block else block

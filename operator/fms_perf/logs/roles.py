@@ -22,6 +22,7 @@ _OF_A_STEP = re.compile(r"(^|_)(step|steptime|iter|iteration|it|batch|update|dt)
 _ELAPSED = re.compile(r"(^|_)(time|elapsed|runtime|timestamp|took|duration|seconds)$")
 _AVERAGE = re.compile(r"(^|_)(avg|average|running|mean)(_|$)")
 _LOSS = r"^(?!.*(balanc|aux|mtp|router|(^|_)z_))(.*_)?loss(_train|_avg|_curr)*$"
+_WHOLE = re.compile(r"[\d,]+(?:\.\d)?")
 _TIME_OF_DAY = re.compile(r"(?<![\d:])\d\d:\d\d:\d\d(?:[.,]\d+)?")
 
 
@@ -47,7 +48,7 @@ def of(record: str) -> Roles | None:
 @lru_cache(maxsize=4096)
 def _of_shape(shape: str) -> Roles | None:
     given = [field for field in fields.of(shape) if not _EVALUATION.search(field.label)]
-    counters = [f for f in given if names.is_step(f.name) and not f.unit and shape[f.place].replace(",", "").isdigit()]
+    counters = [f for f in given if names.is_step(f.name) and not f.unit and _WHOLE.fullmatch(shape[f.place])]
     if not counters:
         return None
     step = min(counters, key=lambda field: (not field.total, "global" not in field.name.words))

@@ -141,7 +141,7 @@ def reaches_the_end(rows: list[Row]) -> bool:
 
 
 def _count(digits: str) -> int:
-    digits = digits.replace(",", "")
+    digits = digits.replace(",", "").removesuffix(".0")
     return int(digits) if digits.isdecimal() and len(digits) < 15 else 0
 
 
@@ -149,7 +149,8 @@ def _rows(records: Iterator[str]) -> Iterator[Row]:
     for record in records:
         if own := roles.of(record):
             # A whole number of epochs tells apart steps that are counted anew in each. A fraction does not.
-            yield Row(_count(record[own.step.place]), _count(record[own.epoch.place]) if own.epoch else 0, record, own)
+            epoch = record[own.epoch.place] if own.epoch else ""
+            yield Row(_count(record[own.step.place]), 0 if "." in epoch else _count(epoch), record, own)
 
 
 def _starts_over(run: list[Row], row: Row) -> bool:

@@ -35,6 +35,7 @@ WORK = {
         "steps step it its iter iters iteration iterations batch batches update updates",
         "tokens token tok toks t",
         "samples sample examples example ex seq seqs sequences rows items img imgs images",
+        "epochs epoch",
         "tflops tflop",
     )
     for word in words.split()
@@ -92,7 +93,7 @@ def unit(text: str, kind: Kind | None = None) -> Unit | None:
     text, each_device = _EACH_DEVICE.subn("", text)
     above, divided, below = text.partition("/")
     if not divided:
-        return _simple(text, kind)
+        return _simple(text.replace("i b", "ib"), kind)  # as a tool that splits words at capitals writes GiB
     suffix = " per gpu" * bool(each_device)
     if above in _SECONDS and above != "m" and below in WORK:
         return Unit("time", _SECONDS[above], WORK[below] + suffix)

@@ -52,7 +52,7 @@ def _sentence(diff: TableDiff) -> str:
         f"worse by over {limit}": counts["regression"],
     }
     if not any(parts.values()):
-        parts = {"changed in a column that is not understood": counts.get("inconclusive", 0)}
+        parts = {"with a figure that is gone, or changed and is not understood": counts.get("inconclusive", 0)}
     if not any(parts.values()):
         parts = {"fixed": counts["fixed"], f"better by over {limit}": counts["improvement"]}
     if said := [f"{units.count(count, 'row')} {what}" for what, count in parts.items() if count]:

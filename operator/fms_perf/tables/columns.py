@@ -22,7 +22,7 @@ _ALIASES = {
 _NOT_MEASURED = re.compile(
     r"(^|_)(use|skip|enable|limit|request|fraction|scale|type|weight|coef|efficient|fused|fast|timeout|budget|capacity"
     r"|diff|change|delta_percent|ratio|speedup|std|stdev|stddev|interval|verdict|start|end(?!_to_end)(?<!_to_end)|date"
-    r"|created|finished)(_|$)"
+    r"|created|finished|free|available|headroom)(_|$)"
 )
 _INCIDENTAL = re.compile(
     r"|\d+|unnamed.*|index|no|row|id|(train_)?epoch|(train_)?total_flos|date|.*timestamp|.*_at|created|updated"
@@ -33,7 +33,7 @@ _INCIDENTAL = re.compile(
 _SETTING = re.compile(
     r"(.*_)?(batch|bs|mbs|gbs|size|gpus|nodes|devices|workers|threads|len|length|lr|learning_rate|steps?|epochs?|rank"
     r"|alpha|dropout|decay|accumulation|layers|params|parameters|degree|bits|precision|dtype|stage|seed|id|sha|hash"
-    r"|build|limit|timeout|name|path)|r|gpu|[tpdec]p|(num|max|warmup)_(?!mem|alloc|reserv|active).*"
+    r"|build|limit|timeout|name|path|r)|gpu|[tpdec]p|(num|max|warmup)_(?!mem|alloc|reserv|active).*"
 )
 
 

@@ -14,6 +14,7 @@ from fms_perf.tables import Table
 _WHOLE_RUN = re.compile(r"runtime|duration|elapsed|(total|wall|train|training|projected)_?time|^time$")
 _PER_STEP = re.compile(r"(step|iter|iteration|batch)_?time|time_per_")
 _HOST = re.compile(r"(^|_)(host|cpu|ram|rss)(_|$)")
+_SORTS: dict[str, tuple[Kind, ...]] = {"speed": ("rate", "time"), "memory": ("memory",)}
 # Units of one kind differ at least 60 times.
 _OTHER_UNIT = 8
 
@@ -33,12 +34,15 @@ class Column(NamedTuple):
 def shared(before: Table, after: Table, thresholds: Mapping[str, float]) -> dict[str, Column]:
     kinds = {name: kind for name, kind in (after.metrics | before.metrics).items() if name in before.labels}
     kinds = {name: kinds[name] for name in before.labels if name in kinds and name in after.labels}
-    speeds = [[name for name, kind in t.metrics.items() if kind in ("rate", "time")] for t in (before, after)]
-    if not kinds or (all(speeds) and not kinds.keys() & {*speeds[0], *speeds[1]}):
+    unmatched = [what for what, sort in _SORTS.items() if _only_apart(before, after, sort)]
+    # Our own tables have memory columns that other projects' lack.
+    unmatched = [what for what in unmatched if what == "speed" or not (before.own_keys or after.own_keys)]
+    if unmatched or not kinds:
         has = [", ".join(table.labels[name] for name in table.metrics) or "none" for table in (before, after)]
         raise UsageError(
-            f"The tables share no measured column{' of speed' * bool(kinds)}: {before.name} has {has[0]}, and "
-            f"{after.name} has {has[1]}. Give them the same headings, with units such as tokens/s or s/it."
+            f"The tables share no measured column{f' of {unmatched[0]}' if kinds else ''}: "
+            f"{before.name} has {has[0]}, and {after.name} has {has[1]}. "
+            "Give them the same headings, with units such as tokens/s or s/it."
         )
     columns = {}
     for name, named in kinds.items():
@@ -47,6 +51,12 @@ def shared(before: Table, after: Table, thresholds: Mapping[str, float]) -> dict
         figures = _usable(kind, before.figures(name, unit)), _usable(kind, after.figures(name, unit))
         columns[name] = Column(before.labels[name], kind, figures, thresholds[_metric(name, kind)])
     return columns
+
+
+def _only_apart(before: Table, after: Table, kinds: tuple[Kind, ...]) -> bool:
+    """Whether both have such columns, but none that the other has."""
+    old, new = ({name for name, kind in table.metrics.items() if kind in kinds} for table in (before, after))
+    return bool(old and new) and not (old & after.labels.keys() or new & before.labels.keys())
 
 
 def _metric(name: str, kind: Kind) -> str:

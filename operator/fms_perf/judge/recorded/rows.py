@@ -68,6 +68,7 @@ def compare(
     judge = _Judge(old, new, shared)
     labels = [(after.labels | before.labels)[name] for name in names]
     rows = {values: judge.row(dict(zip(labels, values, strict=True)), values) for values in old.rows | new.rows}
+    _withhold_for_gaps(rows, [shared[name] for name in judge.judged])
     doubts = list(_doubt(rows, old, new, keys.not_understood(before, after, names)))
     return _diff(
         list(rows.values()),
@@ -141,6 +142,16 @@ def _counterparts(before: list[Table], after: list[Table]) -> list[tuple[Table, 
     if left := next((table for table in (*before, *after) if table.metrics), None):
         raise UsageError(f"{left.name}:{left.lines[0]}: the other file has no table to compare this one with.")
     return sorted(pairs, key=lambda pair: pair[0].lines[0])
+
+
+def _withhold_for_gaps(rows: Mapping[keys.Key, Row], judged: Sequence[Column]) -> None:
+    """Takes the pass from each row that lost a figure which the table still records for others."""
+    for column in judged:
+        if None in column.figures[1] and any(column.figures[1]):
+            for row in rows.values():
+                metric = row["metrics"].get(column.label)
+                if metric and metric["candidate"] is None and row["status"] in ("unchanged", "improvement"):
+                    row["status"], row["reason"] = "inconclusive", f"{column.label} has no figure now"
 
 
 def _doubt(rows: Mapping[keys.Key, Row], old: _Side, new: _Side, unknown: Sequence[str]) -> Iterator[Finding]:
