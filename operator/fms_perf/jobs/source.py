@@ -57,12 +57,12 @@ def read(named: str, connect: Connect, *, offline: bool = False) -> Source:
     """`named` is a file, - or KIND/NAME. With `offline`, a file is read without asking the cluster anything."""
     kind, _, name = named.partition("/")
     resource = JOB_RESOURCES.get(kind.partition(".")[0].lower().removesuffix("s"))
-    if resource and name and "/" not in name and not os.path.isfile(named):  # noqa: PTH113
-        if not name.endswith((".yaml", ".yml", ".json")):
-            cluster = connect(None)
-            if job := cluster.get(resource, name):
-                return Source(job, connect)
-            raise UsageError(f"There is no {resource.kind} {name} in the namespace {cluster.namespace}. Check -n.")
+    is_file = "/" in name or name.endswith((".yaml", ".yml", ".json")) or os.path.isfile(named)  # noqa: PTH113
+    if resource and name and not is_file:
+        cluster = connect(None)
+        if job := cluster.get(resource, name):
+            return Source(job, connect)
+        raise UsageError(f"There is no {resource.kind} {name} in the namespace {cluster.namespace}. Check -n.")
     documents = _documents(named)
     jobs = [item for item in documents if item.get("kind") in [kind.kind for kind in JOB_RESOURCES.values()]]
     if not jobs:
