@@ -76,20 +76,29 @@ def test_junit_agrees_with_the_exit_code(large):
         assert bool(suite.findall("*/error")) == (result.exit_code == 3)
 
 
+def test_junit_names_each_case_once_and_says_in_its_body_why_it_failed():
+    result, _ = measured(["a", "é"], lambda launch: {"step": 0.1 if launch.slot.variant == "a" else 0.2})
+    text = report.render(result.model_copy(update={"comparisons": result.comparisons * 2}), "junit")
+    root = ElementTree.fromstring(text.encode("ascii"))
+    names = [(case.get("classname"), case.get("name")) for case in root.iter("testcase")]
+    assert len(set(names)) == len(names) == int(root.get("tests")) and ("é against a", "step_time (2)") in names
+    assert all("%" in failure.text for failure in root.iter("failure"))
+
+
 def test_the_terminal_table():
     result, *_ = play(
         spec_of("old", "new"), lambda launch: {"step": 0.1 if launch.slot.variant == "old" else 0.168}, noise=0
     )
-    assert report.render(result, "table").splitlines() == [
-        "Regression: new has step time +68.0% against old.",
-        "",
+    paragraphs = report.render(result, "table").split("\n\n")
+    assert paragraphs[0] == "Regression: new has step time +68.0% against old."
+    assert "3 pairs. A full run would take 551 s instead of 330 s." in paragraphs
+    assert next(text for text in paragraphs if text.startswith("METRIC")).splitlines() == [
         "METRIC         BASELINE  CANDIDATE  CHANGE          INTERVAL  VERDICT",
         "step time        100 ms     168 ms  +68.0%  +68.0% to +68.0%  regression",
+        "full run time     330 s      551 s  +67.0%  +67.0% to +67.0%  regression",
         "host memory     500 MiB    500 MiB   +0.0%    +0.0% to +0.0%  unchanged",
         "start-up time    5.00 s     5.00 s   +0.0%    +0.0% to +0.0%  unchanged",
         "loss                  2          2   +0.0%    +0.0% to +0.0%  unchanged",
-        "",
-        "3 pairs. A full run would take 551 s instead of 330 s.",
     ]
 
 

@@ -8,12 +8,14 @@ from typing import Any
 
 from fms_perf import units
 from fms_perf.judge.measuring.differences import Versions, suspicion
+from fms_perf.result.cause import is_main
 from fms_perf.result.changes import MetricChange
 from fms_perf.result.model import Comparison, Result
 
 COLUMNS = (
     *("benchmark", "run", "finished", "status", "cell", "baseline", "candidate", "baseline_image", "candidate_image"),
     *("pairs", "new_baseline", "metric", "baseline_value", "value", "change", "low", "high", "verdict", "packages"),
+    *("cause", "not_covered"),
 )
 
 
@@ -30,6 +32,12 @@ class Step:
     new_baseline: bool = False
     packages: Versions = field(default_factory=dict)
     """Those that changed since the run before; since the baseline, where that is new or this is the first run."""
+
+    @property
+    def cause(self) -> str:
+        """The likeliest, if it explains much of the change."""
+        causes = self.comparison.causes if self.comparison else []
+        return causes[0].summary if causes and is_main(causes[0], causes) else ""
 
 
 def steps(results: Sequence[Result]) -> list[list[Step]]:
@@ -90,6 +98,7 @@ def records(benchmark: str, result: Result, own: Sequence[Step]) -> list[dict[st
         if both := step.comparison:
             about |= {"baseline": both.baseline, "baseline_image": both.images[0], "candidate_image": both.images[1]}
             about |= {"pairs": both.pairs, "new_baseline": step.new_baseline, "verdict": both.verdict}
+            about |= {"cause": step.cause or None, "not_covered": "; ".join(both.not_covered) or None}
         rows += [about | {"metric": name} | _figures(metric) for name, metric in step.metrics.items()] or [about]
     return rows or [run]
 

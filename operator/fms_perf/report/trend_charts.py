@@ -61,7 +61,7 @@ def section(title: str, results: Sequence[Result]) -> Iterator[Block | list[Time
         yield list(_timelines(places, [result for result, _ in runs]))
         changes = [_change(result, step) for _, result, step in reversed(places) if step.packages or step.new_baseline]
         if changes:
-            yield Table(("UTC", "Candidate", "Verdict", "New baseline", "Packages that changed"), changes)
+            yield Table(("UTC", "Candidate", "Verdict", "New baseline", "Packages that changed", "Cause"), changes)
     yield history.table(results[::-1])
 
 
@@ -74,7 +74,7 @@ def _change(result: Result, step: Step) -> tuple[str, ...]:
     assert step.comparison
     baseline = step.comparison.baseline if step.new_baseline else ""
     packages = trend.listed(step.packages, _MOST_PACKAGES)
-    return history.when(result), step.candidate, step.comparison.verdict, baseline, packages
+    return history.when(result), step.candidate, step.comparison.verdict, baseline, packages, step.cause
 
 
 def _timelines(places: Sequence[tuple[int, Result, Step]], results: Sequence[Result]) -> Iterator[Timeline]:
