@@ -35,6 +35,7 @@ def test_turns_favour_nobody_under_a_steady_drift():
 
 def test_a_command_is_first_seen_to_make_steps():
     assert pauses(workload={"command": ["train"]})[:2] == [None, (5, 7, 11, 15, 19, 23)]
+    assert set(pauses(workload={"command": ["torchrun", "--master_port=29500", "train.py"]})) == {None}
     assert set(pauses(both={"probed": False}, workload={"command": ["train"]})) == {None}
 
 

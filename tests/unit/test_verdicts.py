@@ -268,7 +268,7 @@ def test_a_trial_is_planned_to_fit_the_budget():
     luck = random.Random(1)
 
     def jittery(launch):
-        return {"startup": 10, "seconds": [luck.lognormvariate(-0.7, 0.3) for _ in range(launch.steps)]}
+        return {"startup": 40, "seconds": [luck.lognormvariate(-0.7, 0.3) for _ in range(launch.steps)]}
 
     assert compare(jittery, jittery)[2][2].steps > 60
-    assert compare(jittery, jittery, decision={"budget": 300})[2][2].steps < 60
+    assert compare(jittery, jittery, decision={"budget": 500})[2][2].steps < 60

@@ -17,6 +17,8 @@ _LEAST_MEASURED, _MOST_MEASURED, _MOST_REPEATED = 2 * CYCLE, 1000, 10 * CYCLE
 FIRST = WARM_UP + _LEAST_MEASURED
 # Run-to-run noise of a pair: assumed until there are pairs to tell, and the least that is believed after.
 _USUAL_NOISE, _LEAST_NOISE = 0.02, 0.01
+_LONGEST_IN_STARTS = 3
+"""The measured steps take at most so many times as long as the rest of a pair."""
 
 
 def next_steps(rule: DecisionRule, pairs: Sequence[Pair], trials: Sequence[Trial]) -> int | None:
@@ -26,7 +28,7 @@ def next_steps(rule: DecisionRule, pairs: Sequence[Pair], trials: Sequence[Trial
 
 
 def for_pair(rule: DecisionRule, pairs: Pairing, at_least: int = 0, seconds_left: float = math.inf) -> int | None:
-    """None is a full run. `seconds_left` are the device seconds that the budget still allows."""
+    """None is a full run. `seconds_left` are the device seconds that may still be spent on more exact step times."""
     if rule.full or rule.steps:
         return None if rule.full else rule.steps
     floor = max(at_least, FIRST, min(2 * pairs.unsteady_steps, FIRST * 2**pairing.REPEATS))
@@ -71,7 +73,9 @@ def _worthwhile(pairs: Sequence[Pair], threshold: float) -> float:
     best = math.sqrt(max(start / step, 1) * within / between)
     # A change far beyond the threshold, or a quiet machine, is settled by the fewest pairs even if they are short.
     enough = within / (max(threshold, abs(mean)) / 20) ** 2
-    return min(best, enough, _MOST_MEASURED)
+    # Noise that one or two pairs show may be a passing disturbance, and is no reason for a very long trial.
+    longest = start / step * (_LONGEST_IN_STARTS if len(pairs) >= MIN_PAIRS else 1)
+    return min(best, enough, longest, _MOST_MEASURED)
 
 
 def _affordable(pairs: Sequence[Pair], seconds_left: float) -> float:

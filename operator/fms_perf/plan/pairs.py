@@ -100,7 +100,8 @@ class PairedRuns:
         rehearse = set(full_run.to_rehearse(pairs.scored, thresholds.by_metric(rule)))
         if pairs.warms_up_by_shape:
             rehearse.add("worst_batch")  # which bounds the shapes that are still to come
-        return _Needs(candidate, pairs, length.for_pair(rule, pairs, state.steps_needed, seconds_left), rehearse)
+        steps = length.for_pair(rule, pairs, state.steps_needed, seconds_left if state.hangs_on_step_time else 0)
+        return _Needs(candidate, pairs, steps, rehearse)
 
     def _wave(self, own: Sequence[Trial], first: int, width: int, seconds_left: float) -> Round:
         earlier = [trial for trial in own if trial.slot.pair < first]

@@ -4,6 +4,7 @@ Sides that share a job start up at the same time. If it is safe, they then take 
 both meet the same machine. If not, each waits before it loads its model, and they train one after the other.
 """
 
+import re
 import statistics
 from collections.abc import Sequence
 
@@ -16,6 +17,7 @@ from fms_perf.trial import INTERRUPTED, Trial
 
 _BEFORE_THE_MODEL = 0
 _MOST_SIDES = 4
+_NAMES_A_PORT = re.compile(r"[-_]port\b|rdzv", re.IGNORECASE)
 # A burst is long enough for the cold caches of its first step not to count, and a trial has only so many.
 _BURST_STEPS, _BURST_SECONDS, _MOST_BURSTS = 4, 0.08, 40
 _ROOM_TO_SPARE, _GPU_CONTEXT = 1.25, 2**30
@@ -40,8 +42,11 @@ def sides(
     own = [trial for trial in trials if trial.outcome not in INTERRUPTED]
     if not all(trial.outcome == "ok" and trial.probed and not figures.ran_to_its_end(trial) for trial in own):
         return ()
-    if spec.trainer == "command" and not {variant.name for variant in order} <= {t.slot.variant for t in own}:
-        return ()
+    if spec.trainer == "command":
+        all_have_run = {variant.name for variant in order} <= {trial.slot.variant for trial in own}
+        # A real job's command, like one that names a port, counts on having the pod to itself.
+        if not all_have_run or workload.origin or _NAMES_A_PORT.search(str((workload.command, workload.args))):
+            return ()
     if _may_take_bursts(spec, order, [pair for pair in pairs if not pair.took_turns]):
         step = max(pair.before.step_time or 1 for pair in pairs)
         return tuple(Side(variant, _bursts(measured, step, place, len(order))) for place, variant in enumerate(order))

@@ -1,5 +1,6 @@
 """The paired trials of two variants, to one verdict."""
 
+import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,13 +16,14 @@ from fms_perf.judge.paired.trends import Trend
 from fms_perf.judge.rules import findings, metrics, modes, thresholds
 from fms_perf.judge.rules.sequential import MIN_PAIRS
 from fms_perf.judge.rules.unused import unused_packages
-from fms_perf.result.changes import Finding, MetricChange, Verdict
+from fms_perf.result.changes import SPEED_METRICS, Finding, MetricChange, Verdict
 from fms_perf.result.model import Comparison, worst
 from fms_perf.spec.benchmark import DecisionRule
 from fms_perf.trial import NOT_STARTED, Measurement
 
 PAIRS_AFTER_AN_ACCIDENT = 8
 """One failed or one very slow run of the candidate is put down to accident once it has so many good ones."""
+_PLAIN = 1.5
 
 
 @dataclass
@@ -45,6 +47,15 @@ class Standing:
     @property
     def steps_needed(self) -> int:
         return max((trend.steps_needed for trend in self.trends), default=0)
+
+    @property
+    def hangs_on_step_time(self) -> bool:
+        """False where something else looks so much worse that more steps would add nothing to the verdict."""
+        steps = self.changes["step_time"].change if "step_time" in self.changes else 0
+        return not any(
+            metric.change - steps * (name in SPEED_METRICS) > _PLAIN * (metric.threshold or math.inf)
+            for name, metric in self.changes.items()
+        )
 
     def withhold_a_pass(self, reason: str, *, for_good: bool = False) -> None:
         if self.verdict != "regression":
