@@ -46,7 +46,8 @@ def is_right(fault, causes):
         return fault == "nothing" and not causes
     if fault == "setting":
         return (causes[0]["setting"], causes[0]["confirmed"]) == ("debug", True)
-    return (causes[0]["source"] or "").endswith(f"# {fault}")
+    line = causes[0]["line"] if causes[0]["file"] == TRAINER.name else None
+    return bool(line) and TRAINER.read_text().splitlines()[line - 1].endswith(f"# {fault}")
 
 
 if __name__ == "__main__":
