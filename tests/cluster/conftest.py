@@ -6,7 +6,8 @@ import secrets
 import pytest
 
 from tests.lab.cluster import Lab, Namespace, kubectl, wait_until
-from tests.lab.images import Images
+from tests.lab.images import USER_SITE, Images
+from tests.lab.planted import RELEASES, planted
 
 
 def _required(variable, reason):
@@ -31,6 +32,15 @@ def images():
 @pytest.fixture(scope="session")
 def python_image(images):
     return images.python()
+
+
+@pytest.fixture(scope="session")
+def repository(images):
+    """It has fms-hf-tuning as `v2.8.2`, and as `v3.0.0`, which a planted package makes slower."""
+    for release, version in RELEASES.items():
+        files = {f"{USER_SITE}/{path}": text for path, text in planted(version).items()}
+        images.tuning(release, name=f"planted/fms-hf-tuning:v{release}", files=files)
+    return f"{images.registry}/planted/fms-hf-tuning"
 
 
 @pytest.fixture

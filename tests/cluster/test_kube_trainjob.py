@@ -101,13 +101,11 @@ def openshift_ai(lab, trainer, namespace):
 
 
 @only_with(controllers.TRAINER)
-def test_edit_alone_gets_a_verdict_with_no_flags(openshift_ai, namespace, images):
-    old, new = images.tuning("2.8.2", tag="old"), images.tuning("3.0.0", tag="new")
-    done = namespace.fms_perf("compare-images", old, new, env={"KUBECONFIG": str(openshift_ai)}, timeout=1800)
-    print(done.stderr, done.stdout)
-    assert done.returncode in (0, 1, 4)  # on a busy machine two real releases need not be told apart
+def test_edit_alone_gets_a_verdict_with_no_flags(openshift_ai, namespace, repository):
+    images = f"{repository}:v2.8.2", f"{repository}:v3.0.0"
+    done = namespace.fms_perf("compare-images", *images, env={"KUBECONFIG": str(openshift_ai)})
+    assert (done.returncode, done.stdout.startswith("Regression")) == (1, True), done.stderr + done.stdout
     assert "Using the trainjob backend with the runtime torch-distributed" in done.stderr
-    assert "step time" in done.stdout
 
 
 @only_with(controllers.TRAINER)
@@ -118,7 +116,8 @@ def test_an_existing_runtime_restarts_no_trial_and_mounts_no_token(openshift_ai,
         pair = trials.start("pair", workload={"nodes": 2, "command": MEETING})
         crash = trials.start("crash", workload=script(killed))
         assert (measurement(pair).outcome, reach(crash, "ended").exit_code) == ("ok", 203)
-        namespace.kubectl("wait", "trainjob/crash", "--for=condition=Complete", "--timeout=60s")
+        restarted = "--for=jsonpath={.status.containerStatuses[0].restartCount}=1"
+        namespace.kubectl("wait", "pods", "-l", "fms-perf.dev/job=crash", restarted, "--timeout=30s")
     with Trials(namespace, python_image, openshift_ai) as later:
         later.backend.prepare(later.launch().spec)
         adopted = later.start("crash")

@@ -4,38 +4,10 @@ import json
 import os
 import re
 
-import pytest
-
 from fms_perf import store
 from tests.lab import packages
-from tests.lab.images import USER_SITE
-
-# torch loads what is registered under `torch.backends` as it is imported.
-PLUGIN = """
-import time
-
-def load():
-    from torch.optim.optimizer import register_optimizer_step_post_hook
-    register_optimizer_step_post_hook(dawdle)
-
-def dawdle(*_):
-    time.sleep({seconds})
-"""
-RELEASES = {"2.8.2": 1, "3.0.0": 2}
-"""The version of the planted package that each has."""
-
-
-def planted(version):
-    entry_points = "[torch.backends]\nplanted = planted:load\n"
-    files = {"planted.py": PLUGIN.format(seconds=0.25 * (version - 1)), "{info}/entry_points.txt": entry_points}
-    return packages.distribution("planted", version, files)
-
-
-@pytest.fixture(scope="module")
-def repository(images):
-    for release, version in RELEASES.items():
-        images.tuning(release, files={f"{USER_SITE}/{path}": text for path, text in planted(version).items()})
-    return f"{images.registry}/fms-hf-tuning"
+from tests.lab.controllers import only_with
+from tests.lab.planted import RELEASES, planted
 
 
 def test_two_releases_are_compared_with_no_flag_but_the_repository(namespace, repository):
@@ -57,6 +29,7 @@ def test_two_releases_are_compared_with_no_flag_but_the_repository(namespace, re
     assert namespace.get("pytorchjobs") == []
 
 
+@only_with(os.environ.get("FMS_PERF_TEST_LAUNCHER"))  # it takes minutes
 def test_bisect_names_the_planted_package(lab, namespace, images, repository, tmp_path):
     wheels = {("planted", version): planted(version) for version in RELEASES.values()}
     for release in RELEASES:
@@ -67,10 +40,6 @@ def test_bisect_names_the_planted_package(lab, namespace, images, repository, tm
         )
     assert done.returncode == 1, done.stderr
     assert json.loads(done.stdout)["pin"] == ["planted==1"]
-
-
-# It takes minutes, so it runs only when the images are given their real launcher.
-test_bisect_names_the_planted_package.__test__ = "FMS_PERF_TEST_LAUNCHER" in os.environ
 
 
 def test_two_pods_train_one_model(namespace, repository):

@@ -105,6 +105,7 @@ def trainer(lab):
     folder, api, jobsets = Path(TRAINER), "trainer.kubeflow.org/v1alpha1", "jobset.x-k8s.io/v1alpha2"
     with ExitStack() as stack:
         stack.enter_context(installed(folder / "crds"))
+        stack.callback(_release_finalizers, "trainingruntimes,clustertrainingruntimes")
         config = {"apiVersion": "config.trainer.kubeflow.org/v1alpha1", "certManagement": {"enable": False}}
         hooks = [("validate", api, kind) for kind in ("trainjob", "trainingruntime")]
         stack.enter_context(_running(lab, folder / "trainer", 9451, config, hooks))
@@ -132,13 +133,13 @@ def kueue(lab, *, train_jobs=False):
             with _running(lab, Path(KUEUE, "kueue"), 9453, config, hooks, MANAGED):
                 yield
         finally:
-            _release_finalizers()
+            _release_finalizers("workloads,clusterqueues,resourceflavors,pods")
 
 
-def _release_finalizers():
-    """With Kueue gone, nothing else would."""
-    held = kubectl("get", "workloads,clusterqueues,resourceflavors,pods", "-A", "-o", "yaml").stdout
+def _release_finalizers(kinds):
+    """With their controller gone, nothing else would."""
+    held = kubectl("get", kinds, "-A", "-o", "yaml").stdout
     for item in yaml.safe_load(held)["items"]:
-        if any("kueue" in finalizer for finalizer in item["metadata"].get("finalizers", [])):
+        if item["metadata"].get("finalizers"):
             where = item["kind"], item["metadata"]["name"], "-n", item["metadata"].get("namespace", "default")
             kubectl("patch", *where, "--type=merge", "-p", '{"metadata": {"finalizers": null}}', check=False)

@@ -56,7 +56,7 @@ class Images:
         files = {"/app/standin_trainer": STANDIN, **(files or {})}
         return self.push(name, ["system", f"python-{sysconfig.get_python_version()}"], env or {}, files, created)
 
-    def tuning(self, release, *, tag=None, files=None):
+    def tuning(self, release, *, tag=None, name=None, files=None):
         """fms-hf-tuning 2.8.2 or 3.0.0 with torch for the CPU, laid out as its Dockerfile does it."""
         app = {"/app/accelerate_launch.py": Path(__file__).with_name("accelerate_launch.py")}
         if source := os.environ.get("FMS_PERF_TEST_LAUNCHER"):
@@ -66,7 +66,7 @@ class Images:
         env = {"PATH": "/usr/bin:/bin", "PYTHONPATH": USER_SITE, "SET_NUM_PROCESSES_TO_NUM_GPUS": "True"}
         start = {"User": "tuning", "WorkingDir": "/app", "Cmd": ["python", "/app/accelerate_launch.py"]}
         layers = ["system", "torch", "libraries", f"tuning-{release}"]
-        name = f"fms-hf-tuning:{tag or f'v{release}'}"
+        name = name or f"fms-hf-tuning:{tag or f'v{release}'}"
         return self.push(name, layers, env, app | accounts | (files or {}), None, start)
 
     def tuning_wheels(self, release):

@@ -42,6 +42,11 @@ def container_state(pod: Object, container: str, state: str) -> Object | None:
     return details
 
 
+def is_over(pod: Object, container: str) -> bool:
+    restarted = is_restartable(pod) and container_status(pod, container).get("restartCount")
+    return bool(restarted or pod["status"]["phase"] in ("Succeeded", "Failed"))
+
+
 def is_restartable(pod: Object) -> bool:
     """Only on an existing training runtime, where we cannot forbid it."""
     return bool(pod["spec"].get("restartPolicy", "Never") != "Never")

@@ -163,7 +163,7 @@ class KubeJob:
         failures = [code for code in self._exits.values() if code]
         failures += [follower.exit_code for follower in self._followers.values() if follower.exit_code]
         over = [
-            rank in self._gone or (rank in self._exits and pod["status"]["phase"] in ("Succeeded", "Failed"))
+            rank in self._gone or (rank in self._exits and diagnosis.is_over(pod, self._container))
             for rank, pod in self._pods.items()
         ]
         settled = over == [True] * self._shape.nodes

@@ -1,7 +1,7 @@
 """A TrainJob that lays our pod over an existing runtime, for users who may not create one, as on OpenShift AI.
 
-A TrainJob cannot set all of a pod. Its container is restarted after a failure, so the entrypoint runs only once
-(FMS_PERF_ONCE), and it has no deadline, so the heartbeat alone ends it when we are gone.
+A TrainJob cannot set all of a pod. Its container is restarted after a failure, which `fmsperf_unpack.py` sees
+to, and it has no deadline, so the heartbeat alone ends it when we are gone.
 """
 
 from dataclasses import dataclass
@@ -44,7 +44,7 @@ def train_job(job: Object, pod: Object, template: Object, runtime: Runtime) -> O
         "image": trainer["image"],
         "command": program,
         "args": [settings],  # or those of the runtime would follow our command
-        "env": [*trainer["env"], {"name": "FMS_PERF_ONCE", "value": "/fms-perf/home/.started"}],
+        "env": trainer["env"],
         "resourcesPerNode": trainer.get("resources", {}),
     }
     patch = _patch(pod, runtime.patch_field)
