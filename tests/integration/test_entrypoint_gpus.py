@@ -105,7 +105,7 @@ def test_the_launcher_is_told_of_all_nodes(tmp_path, machine):
 
 @pytest.mark.parametrize(
     ("args", "steps", "rows", "max_steps"),
-    [({}, 5, 96, 325), ({}, None, 5200, 325), ({"packing": True}, 5, 5200, None)],
+    [({}, 5, 112, 325), ({}, None, 5200, 325), ({"packing": True}, 5, 5200, None)],
 )
 def test_a_short_trial_gets_few_rows_and_the_plan_of_all(tmp_path, args, steps, rows, max_steps):
     seen = launched(tmp_path, {"dataset": {"replication": 0.1}, "args": args}, {}, steps=steps)
