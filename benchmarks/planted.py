@@ -12,7 +12,7 @@ TRAINER = Path(__file__).with_name("planted_trainer.py")
 DEFAULT_ENVIRONMENT = "transformers==4.40.2"
 
 
-def run(environment, plants, *flags):
+def run(environment, plants, *flags, program=sys.executable):
     """The result and the trials, for variants with these plants. `environment` is a package pin or a path."""
     where = {"packages": [environment]} if "==" in environment else {"python": environment}
     workers = "2" if any(plant.startswith("worker") for plant in plants) else "0"
@@ -22,7 +22,7 @@ def run(environment, plants, *flags):
         "decision": {"profile": "never"},
     }
     with tempfile.TemporaryDirectory() as results:
-        command = [sys.executable, "-m", "fms_perf", "run", "-f", "-", "-o", "json", "--results", results, *flags]
+        command = [program, "-m", "fms_perf", "run", "-f", "-", "-o", "json", "--results", results, *flags]
         done = subprocess.run(command, input=json.dumps({"spec": spec}), capture_output=True, text=True)
         if done.returncode not in (0, 1, 4):
             sys.exit(done.stdout + done.stderr)

@@ -1,7 +1,8 @@
 """A plain Trainer script on a small Llama and rows of varied length, with a fault planted by $PLANT.
 
 `steps:F` adds the share F to every step; `stall:F` adds F steps' time to every tenth; `worker:F` makes one of two
-data-loader workers take F steps' time for a batch; `memory:F` holds the share F more GPU or host memory.
+data-loader workers take F steps' time for a batch; `memory:F` holds the share F more GPU or host memory;
+`modes:F` adds the share F to the steps of every second run.
 """
 
 import os
@@ -50,7 +51,7 @@ class Plant(TrainerCallback):
             torch.cuda.synchronize()
         self.times = [*self.times[-9:], time.perf_counter() - self.began]
         usual_step.value = statistics.median(self.times)
-        if KIND == "steps":
+        if KIND == "steps" or (KIND == "modes" and SEED % 2):
             time.sleep(AMOUNT * self.times[-1])
         elif KIND == "stall" and state.global_step % 10 == 0:
             time.sleep(AMOUNT * usual_step.value)

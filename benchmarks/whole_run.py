@@ -55,14 +55,14 @@ def write_rows(path, count, long_row=False):
     return str(path)
 
 
-def spec_of(case, trainer, folder, more_arguments=()):
+def spec_of(case, trainer, folder):
     model = str(folder / "model")
     write_default(Path(model), {})
     train = write_rows(folder / "train.jsonl", 100_000 if case == "filter" else 8000, long_row=True)
     test = write_rows(folder / "test.jsonl", 320)
     env = {"PYTHONPATH": str(HERE / "plants"), "PLANT_FOLDER": str(folder), "OMP_NUM_THREADS": "1"}
     env |= {"HF_DATASETS_CACHE": str(folder / "datasets"), "TOKENIZERS_PARALLELISM": "false"}
-    workload = {"model": model, "randomWeights": True, "env": env, "args": ARGUMENTS | dict(more_arguments)}
+    workload = {"model": model, "randomWeights": True, "env": env, "args": dict(ARGUMENTS)}
     plants, packages = CASES[case], [[ENVIRONMENT]] * 2
     if trainer == "script":
         script = ["python", str(HERE / "checkpointing_trainer.py"), "{model}", train, test]
@@ -85,9 +85,10 @@ def spec_of(case, trainer, folder, more_arguments=()):
     return {"variants": variants, "workload": workload, "decision": {"profile": "never"}}
 
 
-def measure(case, trainer, *flags, program=sys.executable, more_arguments=()):
+def measure(case, trainer, *flags, program=sys.executable, sides=slice(None)):
     with tempfile.TemporaryDirectory() as folder:
-        spec = spec_of(case, trainer, Path(folder), more_arguments)
+        spec = spec_of(case, trainer, Path(folder))
+        spec["variants"] = spec["variants"][sides]
         command = [program, "-m", "fms_perf", "run", "-f", "-", "-o", "json", "--results", f"{folder}/results", *flags]
         done = subprocess.run(command, input=json.dumps({"spec": spec}), capture_output=True, text=True, cwd=folder)
         if done.returncode not in (0, 1, 4):
@@ -111,7 +112,7 @@ def main():
     parser.add_argument("cases", nargs="+", choices=CASES)
     parser.add_argument("--trainer", default="script", choices=["script", "builtin", "fms"])
     parser.add_argument("--repeats", type=int, default=1)
-    parser.add_argument("--truth", action="store_true", help="also time one full run of each side, start to exit")
+    parser.add_argument("--truth", action="store_true", help="also time a full run, start to exit")
     parser.add_argument("--against", metavar="PYTHON", help="also compare with the fms-perf of this environment")
     options = parser.parse_args()
     for case in options.cases:
@@ -120,7 +121,9 @@ def main():
             if options.against:
                 print("  the other:", describe(*measure(case, options.trainer, program=options.against)), flush=True)
         if options.truth:
-            trials = measure(case, options.trainer, "--full", "--max-runs=1")[1]
+            # Most cases share the baseline of `identical`.
+            sides = slice(None) if CASES[case][0] or case == "filter" else slice(1, None)
+            trials = measure(case, options.trainer, "--full", "--max-runs=1", sides=sides)[1]
             runs = [f"{run.device_seconds:.1f} s and {run.host_memory / 2**20:.0f} MiB" for run in trials.itertuples()]
             print("  full runs:", ", then ".join(runs), flush=True)
 
