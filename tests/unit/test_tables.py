@@ -14,6 +14,7 @@ from fms_perf import tables
 from fms_perf.errors import UsageError
 from fms_perf.judge.recorded import rows
 from fms_perf.report import export
+from fms_perf.spec.benchmark import DecisionRule
 
 CLEAN = """\
 model,peft_method,gpus,learning_rate,gpu_memory,train_loss,train_tokens_per_second
@@ -253,3 +254,9 @@ def test_reference_tables_of_fms_acceleration(pair):
     for entry in worse:
         metric = next(row for row in diff.rows if row["key"] == entry["key"])["metrics"][entry["column"]]
         assert (metric["verdict"], round(metric["change"] * 100, 2)) == ("regression", entry["change_pct"])
+
+
+def test_a_threshold_that_is_given_holds_for_memory_too(table):
+    before, after = (table(f"model,step_time,gpu_memory\na,1,{size}\n") for size in (100, 107))
+    assert rows.compare(before, after).verdict == "unchanged"
+    assert rows.compare(before, after, rule=DecisionRule(threshold="5%")).verdict == "regression"

@@ -57,7 +57,7 @@ def compare(
     before: Table, after: Table, key: Sequence[str] | None = None, rule: DecisionRule | None = None
 ) -> TableDiff:
     """Matches rows by `key`, or by one that is inferred."""
-    limits = thresholds.by_metric(rule or DecisionRule(), single_run=True)
+    limits = thresholds.for_tables(rule or DecisionRule())
     after = after.spelled_like(before)
     shared = measured.shared(before, after, limits) if before.metrics or after.metrics else {}
     names = keys.chosen(before, after, key) if key else keys.infer(before, after)

@@ -14,7 +14,7 @@ _NEXT_STEPS = {
     "ignored-setting": "Remove the setting, or use an image that has it: this one trained without it.",
     "process-count": "Let fms-perf start the script, or give its launcher the same number of processes.",
     "probe-error": "The other figures stand. Please report this, with the image's transformers version.",
-    "no-probe": "Its printed summary or run time was used, so it ran to its end. Keep the dataset small.",
+    "no-probe": "Every such trial runs to its end, so keep the dataset small.",
 }
 # Losses of the same batches differ by rounding, dropout and initialisation, but not by this much.
 _SAME_LOSS = 0.02

@@ -34,6 +34,13 @@ def by_metric(rule: DecisionRule, *, single_run: bool = False) -> Mapping[str, f
     return dict.fromkeys(SPEED_METRICS, for_speed(rule, single_run=single_run)) | others
 
 
+def for_tables(rule: DecisionRule) -> Mapping[str, float]:
+    """A row is a single run, and a `--threshold` that is given holds for every column without one of its own."""
+    limits = by_metric(rule, single_run=True)
+    given = rule.thresholds.model_fields_set
+    return {name: limit if name in given else limits["step_time"] for name, limit in limits.items()}
+
+
 def tests_for(metric: str, comparisons: float) -> float:
     """Into how many parts the allowance for false alarms is divided, for one metric of one of so many comparisons."""
     return comparisons / _ALLOWANCE[metric]
