@@ -1,4 +1,4 @@
-"""Keeps a pod from using its GPUs for nobody: when it is restarted, or when the fms-perf that started it is gone."""
+"""Ends a pod whose fms-perf is gone, so that it does not use its GPUs for nobody."""
 
 from __future__ import annotations
 
@@ -11,17 +11,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fmsperf_records import emit
-
-
-def is_restart() -> bool:
-    """Whether the trial has begun before. A runtime that is not ours restarts a container that fails."""
-    marker = os.environ.get("FMS_PERF_ONCE")
-    try:
-        if marker:
-            Path(marker).touch(exist_ok=False)
-    except FileExistsError:
-        return True
-    return False
 
 
 @contextmanager

@@ -77,8 +77,8 @@ def test_a_bad_tag_no_kubeconfig_and_a_missing_crd_each_give_one_message(namespa
     assert not leftovers(namespace)
 
 
-def test_interruptions_lose_no_trial_and_give_no_false_verdict(namespace, lab):
-    """One comparison of an image with itself suffers Ctrl-C, a deleted pod and a restart of the API server."""
+def test_interruptions_lose_no_trial_and_give_no_false_verdict(namespace, lab, images):
+    """One comparison of two like images suffers Ctrl-C, a deleted pod and a restart of the API server."""
     words = lab.volume(namespace, "words")
     script = f"echo ready $HOSTNAME; until [ -e /words/$HOSTNAME -o -e /words/all ]; do sleep .1; done; {STANDIN[1]}"
     script += " --steps 1000000"  # the wait counts as start-up, which matters by its share of the full run
@@ -86,7 +86,7 @@ def test_interruptions_lose_no_trial_and_give_no_false_verdict(namespace, lab):
         "volumes": [{"name": "words", "persistentVolumeClaim": {"claimName": "words"}}],
         "containers": [{"volumeMounts": [{"name": "words", "mountPath": "/words"}]}],
     }
-    image = "localhost:5000/standin:slow"
+    twins = "localhost:5000/standin:slow", images.python("standin:twin", env={"STANDIN_STEP": 0.1}, created=1)
     flags = "--command", shlex.join(["sh", "-c", script]), "--set", f"podTemplate={json.dumps(template)}", *SHORT
     flags += "--threshold", "60%", "-o", "json"
     seen = set()
@@ -104,7 +104,7 @@ def test_interruptions_lose_no_trial_and_give_no_false_verdict(namespace, lab):
         seen.add(uid)
         return name
 
-    process = namespace.start_fms_perf("compare-images", image, image, *flags)
+    process = namespace.start_fms_perf("compare-images", *twins, *flags)
     (words / next_pod()).touch()
     next_pod()
     process.send_signal(signal.SIGINT)
@@ -112,7 +112,7 @@ def test_interruptions_lose_no_trial_and_give_no_false_verdict(namespace, lab):
     wait_until(lambda: not leftovers(namespace))
     (finished,) = stored(namespace)
 
-    process = namespace.start_fms_perf("compare-images", image, image, *flags)
+    process = namespace.start_fms_perf("compare-images", *twins, *flags)
     deleted = next_pod()
     namespace.kubectl("wait", f"pod/{deleted}", "--for=condition=Ready", "--timeout=60s")
     namespace.kubectl("delete", "pod", deleted, "--wait=false")
