@@ -20,6 +20,7 @@ _STAMP = re.compile(rb"\d{4}-\d\d-\d\dT[\d:.]+(Z|[-+]\d\d:\d\d)")
 _MARK = MARK.encode()
 _SILENCE = 50
 """Seconds after which a quiet stream is opened afresh, in case it has died or stalled at a rotation."""
+_SILENCE_OF_RESTART = 5
 _GIVE_UP = 30
 """Seconds for which a node may fail to serve the log of a container that has ended."""
 
@@ -121,9 +122,12 @@ class Follower:
 
     def _read(self, file: BinaryIO, final: bool, was_away: bool, previous: str = "") -> None:
         path = self._stream.cluster.path(PODS, self._pod, "log")
-        query = {"container": self._container, "follow": "true", "timestamps": "true", "previous": previous}
+        # The current log may be that of a restart, which says nothing and lingers.
+        follow = "" if final and self._restartable else "true"
+        silence = _SILENCE_OF_RESTART if self._restartable else _SILENCE
+        query = {"container": self._container, "follow": follow, "timestamps": "true", "previous": previous}
         since = self.position.resume()
-        for number, lines in enumerate(self._stream.batches(path, _SILENCE, sinceTime=since, **query)):
+        for number, lines in enumerate(self._stream.batches(path, silence, sinceTime=since, **query)):
             # A line written in pieces, such as a progress bar, has a stamp only on the first. If `since` falls inside
             # one, the stream begins with its bare rest. That is earlier than our last line, so we have it.
             mid_line = since and number == 0 and not _STAMP.fullmatch(lines[0].partition(b" ")[0])
