@@ -19,7 +19,8 @@ _FEWEST_STEPS = 8
 _SECONDS_OF_CHANGE, _MOST_SECONDS = 0.2, 4
 # Of the device time that the verdict took. Watching memory is slow, so this leaves room below one half.
 _AFFORDABLE = 0.4
-_WITH_PEAKS: tuple[Rehearsal, ...] = ("worst_batch", "evaluation", "checkpoints")
+# A part that raises the peak of memory by less than this share is not rehearsed for it.
+_RAISED = 0.02
 
 
 def pair(ends: Ends, explained: Sequence[str], number: int) -> tuple[Trial, Trial | None] | None:
@@ -37,7 +38,7 @@ def pair(ends: Ends, explained: Sequence[str], number: int) -> tuple[Trial, Tria
     if before and (after or before.outcome != "ok"):
         return before, after
     wanted = [*memories, *["leak"] * bool(memories and symptoms.leaks(ends.comparison)), *parts]
-    rehearsed = {*parts, *(_WITH_PEAKS if memories else ())} - {"new_shapes"}
+    rehearsed = {*parts, *_with_peaks(ends, memories, scored)} - {"new_shapes"}
     spec, variants = ends.paired.spec, [ends.good, ends.bad]
     # Sides that share a job start up at the same time, which saves device time but would blur a profile of that.
     apart = done or {"startup", "data_preparation"} & set(parts)
@@ -58,6 +59,20 @@ def pair(ends: Ends, explained: Sequence[str], number: int) -> tuple[Trial, Tria
         if variant.name not in done
     )
     raise TrialsNeeded(launches if sides else launches[:1])
+
+
+def _with_peaks(ends: Ends, memories: Sequence[str], scored: Sequence[Trial]) -> set[str]:
+    """The parts in which memory may peak, or in which it ran out."""
+    if ends.comparison.outcomes[1] != "ok":
+        after_its_steps = any(trial.outcome != "ok" and trial.steps == trial.step_limit for trial in ends.runs[1])
+        return {"worst_batch", "evaluation", "checkpoints"} if after_its_steps else set()
+    projections = [figures.of(trial).projection for trial in scored]
+    return {
+        name
+        for run in projections
+        for name, part in run.rehearsed.items()
+        if any(part.raises.get(memory, 0) > _RAISED * run.step_peaks.get(memory, 0) for memory in memories)
+    }
 
 
 def _steps(ends: Ends, wanted: Sequence[str], scored: Sequence[Trial]) -> int:
