@@ -32,6 +32,8 @@ def projected(trainer: Any, evaluate: Callable[[], float], clock: Callable[[], f
         seconds = watch.run(trainer, evaluate)
         if not all(map(_is_indexed, sets.values())) and len(watch.batches) >= MOST_BATCHES - 1:
             not_covered(f"evaluation beyond its first {MOST_BATCHES} batches, since its data has no length")
+        if trainer.compute_metrics:
+            not_covered("the memory that a whole evaluation's predictions take")
         missing = rows - kept
         a_row: float = statistics.fmean(watch.batches) / batch + watch.metrics / max(1, kept)
         return seconds + missing * a_row

@@ -26,9 +26,14 @@ def descendants(pid: int) -> list[int]:
     children: list[int] = []
     with suppress(OSError):
         for task in os.listdir(f"/proc/{pid}/task"):  # noqa: PTH208
-            with suppress(OSError):
-                children += map(int, Path(f"/proc/{pid}/task/{task}/children").read_bytes().split())
+            children += _started_by(pid, int(task))
     return children + [each for child in children for each in descendants(child)]
+
+
+def _started_by(pid: int, thread: int) -> list[int]:
+    with suppress(OSError):
+        return list(map(int, Path(f"/proc/{pid}/task/{thread}/children").read_bytes().split()))
+    return []
 
 
 def sizes(pid: int, file: str) -> dict[str, int]:
@@ -97,12 +102,12 @@ def _malloc_info() -> Any:
 
 
 def in_use() -> int:
-    """Bytes that this process and its children have not freed. Only its growth means anything.
+    """Bytes that this process and its loader workers have not freed. Only its growth means anything.
 
     The resident size hides a leak for as long as that fits into the heap's gaps, and swings with each batch.
     """
     pid = os.getpid()
-    children = sum(sizes(child, "status").get("RssAnon", 0) for child in descendants(pid))
+    children = sum(sizes(child, "status").get("RssAnon", 0) for child in _started_by(pid, pid))
     if not (read := _malloc_info()):
         return children + sizes(pid, "status").get("RssAnon", 0)
     heap = read()

@@ -22,15 +22,20 @@ def pause(after_step: int, rank: int = 0, world: int = 1) -> None:
     if after_step in _paused_after:
         return
     _paused_after.append(after_step)
-    began, turn = phases.now(), Path(os.environ[TURN_FILE])
+    if _is_our_turn():  # in a helper process that the trainer has started
+        return
+    began = phases.now()
     emit("pause", rank=rank, world=world, after=after_step)
-    while True:
-        with suppress(OSError, ValueError):
-            if int(turn.read_text()) >= len(_paused_after):
-                break
+    while not _is_our_turn():
         send(b"\n")  # Ends this process if the entrypoint is gone.
         time.sleep(POLL_SECONDS)
     phases.leave_out(phases.now() - began)
+
+
+def _is_our_turn() -> bool:
+    with suppress(OSError, ValueError):
+        return int(Path(os.environ[TURN_FILE]).read_text()) >= len(_paused_after)
+    return False
 
 
 def pause_before_the_model(torch: Any) -> None:
