@@ -99,7 +99,7 @@ def test_the_budget_caps_device_time(tmp_path, step):
 
 
 def test_a_command_without_a_trainer_is_timed_whole(tmp_path):
-    nap = "python -c 'import os, time; time.sleep(float(os.environ.get(\"NAP\", 0.01)))'"
+    nap = "python -c 'import os, time; time.sleep(float(os.environ.get(\"NAP\", 0.3)))'"
     done = fms_perf(
         tmp_path,
         "compare-images",
