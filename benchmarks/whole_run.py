@@ -114,12 +114,16 @@ def main():
     parser.add_argument("--repeats", type=int, default=1)
     parser.add_argument("--truth", action="store_true", help="also time a full run, start to exit")
     parser.add_argument("--against", metavar="PYTHON", help="also compare with the fms-perf of this environment")
-    options = parser.parse_args()
+    options, flags = parser.parse_known_args()  # the rest go to fms-perf
     for case in options.cases:
         for _ in range(options.repeats):
-            print(f"{case} ({options.trainer}):", describe(*measure(case, options.trainer)), flush=True)
+            print(f"{case} ({options.trainer}):", describe(*measure(case, options.trainer, *flags)), flush=True)
             if options.against:
-                print("  the other:", describe(*measure(case, options.trainer, program=options.against)), flush=True)
+                print(
+                    "  the other:",
+                    describe(*measure(case, options.trainer, *flags, program=options.against)),
+                    flush=True,
+                )
         if options.truth:
             # Most cases share the baseline of `identical`.
             sides = slice(None) if CASES[case][0] or case == "filter" else slice(1, None)
