@@ -13,7 +13,7 @@ def before(owner, name, fault):
     usual = getattr(owner, name)
 
     def planted(*args, **kwargs):
-        fault(*args)
+        fault(*args, *kwargs.values())
         return usual(*args, **kwargs)
 
     setattr(owner, name, planted)
@@ -75,4 +75,4 @@ if "FMS_PERF_CHANNEL" in os.environ:
     if "workers" in PLANTS:
         before(torch.utils.data._utils.fetch._MapDatasetFetcher, "fetch", in_worker)
     if "tokenising" in PLANTS:  # seconds a text
-        before(PreTrainedTokenizerFast, "_batch_encode_plus", lambda _, x: compute(PLANTS["tokenising"] * len(x)))
+        before(PreTrainedTokenizerFast, "_batch_encode_plus", lambda _, x, *__: compute(PLANTS["tokenising"] * len(x)))

@@ -18,8 +18,8 @@ from fms_perf.result.changes import Finding
 # In standard deviations. A whole step also drifts with the machine, so there it takes more.
 _CERTAIN, _CERTAIN_FOR_A_WHOLE_STEP = 3.5, 4.8
 # In thresholds: growth that could reach this is followed; a rise of this is too much for short trials to stand for the
-# run; and at this, it matters beyond doubt.
-_WORTH_FOLLOWING, _TOO_MUCH_TO_MISS, _MATTERS = 0.5, 0.25, 1.5
+# run; at this, it matters beyond doubt; and trials are planned to show this, so that they need not grow again.
+_WORTH_FOLLOWING, _TOO_MUCH_TO_MISS, _MATTERS, _AIM = 0.5, 0.25, 1.25, 1.7
 _LONGER = (2, 4)
 """The least and the most that a trial grows by."""
 _LONGEST, _LONGEST_SHARE = 1600, 0.1
@@ -129,6 +129,6 @@ def _trend(metric: str, where: str, growths: Sequence[Growth], pairs: Sequence[P
         return Trend(metric, where, 0, length, planned, length) if rise > _TOO_MUCH_TO_MISS * threshold else None
     needed = length
     if reached < _MATTERS * threshold or (metric == "step_time" and length < LONG_ENOUGH):
-        to_matter = length + 1.2 * (_MATTERS * threshold - reached) / a_step
+        to_matter = length + (_AIM * threshold - reached) / a_step
         needed = min(planned, int(min(max(to_matter, _LONGER[0] * length), _LONGER[1] * length)))
     return Trend(metric, where, slope, length, planned, needed)
