@@ -95,10 +95,7 @@ def _waits_for_data(pair: Pair) -> tuple[float, float]:
 
 
 def _startup_lead(pair: Pair) -> float:
-    before, after = (
-        sum(s.projection.parts().get(p, 0) for p in ("startup", "data_preparation")) for s in (pair.before, pair.after)
-    )
-    return abs(after - before) / (pair.before.projected_time or 1)
+    return abs((pair.after.startup_time or 0) - (pair.before.startup_time or 0)) / (pair.before.projected_time or 1)
 
 
 def _fit(trials: Sequence[Trial]) -> bool:
