@@ -59,6 +59,9 @@ class Side:
         env = {name: value for name, value in os.environ.items() if name not in _OF_THE_JOB}
         env.update(own.get("variables", {}), FMS_PERF_PARENT=str(os.getpid()))
         env.update({"FMS_PERF_WORK": str(folder / f"side-{number}"), TURN_FILE: str(self._turn_file)})
+        if "python" not in own:  # In a pod of its own, it would find nothing that another side has compiled.
+            for name in "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR":
+                env.setdefault(name, str(folder / f"compiled-{number}"))
         prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
         with tempfile.TemporaryFile("w", dir=folder) as settings:  # which has no name, since `env` may hold tokens
             json.dump({**shared, "workload": workload, "packages": own["packages"], "pauses": own["pauses"]}, settings)

@@ -157,3 +157,11 @@ def test_what_could_not_be_rehearsed_is_said_beside_the_verdict():
     _, _, result = compare(lambda launch: usual(launch) | {"not_covered": ["the longest row"]})
     assert result.document()["comparisons"][0]["not_covered"] == ["the longest row"]
     assert "Not covered: the longest row." in report.render(result, "table").splitlines()[:4]
+
+
+def test_a_first_run_that_filled_a_cache_hides_nothing():
+    usual = trainer()
+    comparison, *_ = compare(
+        trainer(checkpoints=20), lambda launch: usual(launch) | {"startup": 5 if launch.slot.pair else 300}
+    )
+    assert (comparison.verdict, comparison.pairs) == ("regression", 4)

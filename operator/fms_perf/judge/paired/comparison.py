@@ -91,6 +91,7 @@ def _judged(names: tuple[str, str], pairs: Sequence[Pair], rule: DecisionRule, t
     long_enough = [pair for pair in pairs if pair.steps.stop >= state.steps_needed or pair.is_whole]
     state.pairs = _steadiest(long_enough or pairs)
     before, after = (figures.of_one_side(side) for side in ([p.before for p in pairs], [p.after for p in pairs]))
+    before, after = _with_warm_start(before), _with_warm_start(after)
     chosen = set(state.pairs)
     before, after = ([run for pair, run in zip(pairs, side, strict=True) if pair in chosen] for side in (before, after))
     for trend in state.trends:
@@ -112,6 +113,14 @@ def _judged(names: tuple[str, str], pairs: Sequence[Pair], rule: DecisionRule, t
         if two_modes.casts_doubt or (two_modes.is_hopeless and not state.settled):
             state.withhold_a_pass("the runs are either fast or slow", for_good=two_modes.is_hopeless)
     return state
+
+
+def _with_warm_start(side: list[Figures]) -> list[Figures]:
+    """Whichever side ran first found the caches cold. Once there are enough others, its start-up is taken from them."""
+    later = [run.startup_time for run in side[1:] if run.startup_time]
+    if len(later) < MIN_PAIRS or not side[0].startup_time:
+        return side
+    return [side[0].projected_as(side[0].projection.with_timed(startup=statistics.median(later))), *side[1:]]
 
 
 def _steadiest(pairs: Sequence[Pair]) -> Sequence[Pair]:
