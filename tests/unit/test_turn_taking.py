@@ -76,3 +76,11 @@ def test_a_failure_in_a_shared_job_is_tried_again_apart():
 
     result, _, launches = play(spec_of("a", "b"), behave)
     assert (result.verdict, [bool(launch.sides) for launch in launches].count(True)) == ("unchanged", 2)
+
+
+def test_modes_that_both_sides_meet_in_turns_are_the_machines():
+    def behave(launch):
+        turns = launch.sides[0].pauses[0]
+        return {"step": (0.1, 0.2)[launch.slot.pair % 2], "took_turns_from": turns, "rank": {"spare_host_memory": GIB}}
+
+    assert play(spec_of("a", "b"), behave)[0].verdict == "unchanged"

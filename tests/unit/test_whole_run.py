@@ -165,3 +165,12 @@ def test_a_first_run_that_filled_a_cache_hides_nothing():
         trainer(checkpoints=20), lambda launch: usual(launch) | {"startup": 5 if launch.slot.pair else 300}
     )
     assert (comparison.verdict, comparison.pairs) == ("regression", 4)
+
+
+def test_noisy_steps_do_not_hide_a_part_that_grew():
+    def candidate(launch):
+        return trainer(checkpoints=60, step=STEP * (0.85, 1.15, 1)[launch.slot.pair % 3])(launch)
+
+    comparison, _, result = compare(candidate)
+    assert (comparison.verdict, comparison.pairs) == ("regression", 3)
+    assert "the other parts alone" in " ".join(report.render(result, "table").split())

@@ -42,6 +42,8 @@ def sentence(comparison: Comparison) -> str:
         moved = {name: metric for name, metric in moved.items() if name == "step_time" or name not in SPEED_METRICS}
     said = [_change(comparison, name, metric) for name, metric in moved.items()]
     text = f"{candidate} has {' and '.join(said)} against {baseline}{where}."
+    if (whole := moved.get("full_run_time")) and whole.interval and whole.interval[0] < 0 < whole.change:
+        text += " Its steps are noisy, but the other parts alone pass the threshold."
     below = [metric for metric in moved.values() if metric.threshold and 0 < metric.change < metric.threshold]
     if below and len(below) == len(moved):
         text += f" That is beyond noise, and may reach the threshold of {(below[0].threshold or 0) * 100:.3g}%."

@@ -105,14 +105,22 @@ def _judged(names: tuple[str, str], pairs: Sequence[Pair], rule: DecisionRule, t
     state.settled = state.verdict != "inconclusive"
 
     if name := next((name for name in ("step_time", "run_time") if name in state.changes), None):
+        if all(pair.took_turns for pair in state.pairs) and not modes.find(_ratios(state.changes[name])):
+            return state  # Whatever modes there are, both sides met them at once, so they are the machine's.
         forgiving = len(state.pairs) >= PAIRS_AFTER_AN_ACCIDENT
         two_modes = modes.instability(names, state.changes[name], units.label(name), forgive_one=forgiving)
         state.findings += two_modes.findings
         if two_modes.casts_doubt:
             state.changes[name] = state.changes[name].model_copy(update={"verdict": "inconclusive"})
         if two_modes.casts_doubt or (two_modes.is_hopeless and not state.settled):
-            state.withhold_a_pass("the runs are either fast or slow", for_good=two_modes.is_hopeless)
+            state.withhold_a_pass(
+                "the runs are either fast or slow", for_good=two_modes.is_hopeless and state.hangs_on_step_time
+            )
     return state
+
+
+def _ratios(metric: MetricChange) -> list[float]:
+    return [after / before for before, after in zip(metric.baseline_runs, metric.candidate_runs, strict=True)]
 
 
 def _with_warm_start(side: list[Figures]) -> list[Figures]:

@@ -51,6 +51,8 @@ def judge(
             was, now = thresholds.telling_losses(old), thresholds.telling_losses(new)
             change, decision = paired(was, now, threshold, max_runs, tests)
             judged[name] = thresholds.with_true_losses(change, old, new), decision
+        elif name == "full_run_time":
+            judged[name] = _full_run(before, after, paired(old, new, threshold, max_runs, tests), max_runs, tests)
         else:
             judged[name] = paired(old, new, threshold, max_runs, tests)
     return judged
@@ -64,6 +66,23 @@ def _is_judged(name: str, before: Sequence[Figures], after: Sequence[Figures], s
             run.step_time and (run.projection.rehearsed or not run.startup_time) for run in (*before, *after)
         )
     return True
+
+
+def _full_run(
+    before: Sequence[Figures], after: Sequence[Figures], whole: Judged, max_runs: int, tests: float
+) -> Judged:
+    """The other parts are timed more exactly than the steps, whose noise should not hide that they have grown."""
+    change, threshold = whole[0], whole[0].threshold or 0
+    if change.verdict != "inconclusive" or change.change < threshold:
+        return whole
+    leads = [
+        new.projection.timed["steps"] - old.projection.timed["steps"] for old, new in zip(before, after, strict=True)
+    ]
+    with_equal_steps = [run - lead for run, lead in zip(change.candidate_runs, leads, strict=True)]
+    decision = decide(change.baseline_runs, with_equal_steps, threshold=threshold, max_runs=max_runs, tests=tests)
+    if decision.verdict == "regression" and decision.change >= threshold:
+        return change.model_copy(update={"verdict": "regression"}), decision
+    return whole
 
 
 def _startup(
