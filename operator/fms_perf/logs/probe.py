@@ -83,6 +83,8 @@ class Records:
         """Takes what follows the mark on a line. False if that is not a whole record."""
         try:
             record = json.loads(text)
+            if "\\ud" in text or "\\uD" in text:  # half of a character could not be stored
+                record = json.loads(json.dumps(record, ensure_ascii=False).encode(errors="replace"))
             kind = record.pop("kind")
             if handle := getattr(self, f"_on_{kind}", None):
                 handle(record)
