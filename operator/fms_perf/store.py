@@ -9,10 +9,10 @@ import logging
 import os
 import secrets
 import shutil
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -150,7 +150,7 @@ def open_run(
         choices = [Run(folder / run_id)]
     else:
         choices = [run for run in reversed(runs(folder)) if not run.finished and run.id.endswith(mark)]
-        stamp = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{time.time_ns() // 1000 % 10**6:06}"
+        stamp = datetime.now(UTC).strftime("%Y%m%d-%H%M%S-%f")
         choices.append(Run(folder / f"{stamp}-{mark}"))
     for run in choices:
         lock = FileLock(run.path / ".lock", blocking=False)
