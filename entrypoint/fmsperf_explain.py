@@ -1,4 +1,4 @@
-"""What the probe tells the profiler. In a trial that is scored, none of it does anything."""
+"""What the probe tells the profiler. During steps that are scored, none of it does anything."""
 
 from __future__ import annotations
 
@@ -22,6 +22,15 @@ def begin_process() -> None:
     settings = read_settings()
     _running.append(Profiler(settings["profile"], settings["steps"] or 25, Path(settings["folder"])))
     os.register_at_fork(after_in_child=_forked)
+
+
+@optional
+def begin_afterwards(rank: int, device: Any) -> None:
+    """For the steps of a process that has made its scored ones. It is warm, so only one more goes unsampled."""
+    from fmsperf_profiler import Profiler
+
+    _running.append(Profiler(["steps"], 1, Path(read_settings()["folder"])))
+    begin_training(rank, device)
 
 
 @optional

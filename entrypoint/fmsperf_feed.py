@@ -19,6 +19,7 @@ from fmsperf_records import Failure
 
 # Beyond this, a full run tokenises as it goes instead of holding every row.
 MOST_PREPARED = 200_000
+MANY_NEW_OBJECTS = 20_000
 
 
 class Feed(Dataset):  # type: ignore[misc]
@@ -95,7 +96,8 @@ class EpochTracker(TrainerCallback):  # type: ignore[misc]
         self._ranges = dict(feed.skips.ranges)
 
     def on_train_begin(self, *_: Any, **__: Any) -> None:
-        gc.collect()  # Otherwise the first full collection would stall a measured step.
+        if gc.get_count()[0] > MANY_NEW_OBJECTS:  # Some releases of the Trainer have just collected.
+            gc.collect()  # Otherwise the first full collection would stall a measured step.
         gc.enable()
 
     def on_epoch_begin(self, args: Any, state: Any, *_: Any, **__: Any) -> None:

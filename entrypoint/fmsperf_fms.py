@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import fmsperf_defaults as defaults
+import fmsperf_launcher
 from fmsperf_arguments import as_flags
 from fmsperf_data import LABEL, Dataset, converted
 from fmsperf_processes import Group, Process
-from fmsperf_records import phases, steps_to_feed
+from fmsperf_records import emit, phases, steps_to_feed
 
 LAUNCHER = "/app/accelerate_launch.py"
 # With these, the rows of a step depend on the whole dataset.
@@ -32,10 +33,15 @@ def processes(settings: dict[str, Any], group: Group) -> list[Process]:
     launcher = os.environ.get("FMS_PERF_LAUNCHER", LAUNCHER)
     # Several processes mean FSDP to the launcher, which needs GPUs.
     if Path(launcher).exists() and (group.on_gpus or group.size == 1):
+        if (handover := settings["handover"]) and fmsperf_launcher.are_settings(handover["variables"]):
+            phases.seconds["launcher"] = handover["seconds"]
+            emit("handover", **handover)
+            return [(fmsperf_launcher.TRAINER, handover["variables"])]
+        settings["watch_launcher"] = group.size == 1
         return [([sys.executable, launcher], {})]
     # Up to v0.2.0 the module reads only flags. Later ones prefer the file.
     flags = as_flags({k: v for k, v in config.items() if k != "accelerate_launch_args" and v is not None})
-    return group.one_for_each([sys.executable, "-m", "tuning.sft_trainer", *flags])
+    return group.one_for_each([*fmsperf_launcher.TRAINER, *flags])
 
 
 def _config(settings: dict[str, Any], group: Group) -> dict[str, Any]:

@@ -13,6 +13,7 @@ import math
 from typing import Any, Callable
 
 import fmsperf_memory
+from fmsperf_company import Helpers
 from fmsperf_meters import HostMeter
 from fmsperf_records import emit, note, write
 
@@ -20,7 +21,7 @@ INTERVAL_SECONDS = 0.5
 FIRST_STEPS = 3
 """These are written at once, as a sign of life."""
 # Every so many steps, the dearer readings are taken.
-IN_USE_STEPS, DETAILED_STEPS, LATER_IN_USE_STEPS, CHILDREN_STEPS = 3, 300, 10, 200
+IN_USE_STEPS, DETAILED_STEPS, LATER_IN_USE_STEPS, CHILDREN_STEPS = 3, 100, 10, 200
 Entry = tuple[dict[str, Any], dict[str, list[Any]]]
 """A record, and the terms of the sums that it still lacks."""
 
@@ -41,8 +42,9 @@ def optional(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class Ledger:
-    def __init__(self, rank: int, meter: HostMeter) -> None:
-        self._rank, self._meter = rank, meter
+    def __init__(self, rank: int, meter: HostMeter, entrypoint: int) -> None:
+        self._rank, self._meter, self._entrypoint = rank, meter, entrypoint
+        self._helpers: Helpers | None = None
         self._entries: list[Entry] = []
         self._requested: tuple[list[Entry], Any] = [], None
         self._due = 0.0
@@ -67,10 +69,13 @@ class Ledger:
     @optional
     def peaks(self) -> None:
         self._meter.look_at_children()
-        emit("peaks", rank=self._rank, spare_host_memory=fmsperf_memory.spare(), **self._meter.peaks())
+        beside = {"spare_host_memory": fmsperf_memory.spare(), "helper_share": self._helpers and self._helpers.share()}
+        emit("peaks", rank=self._rank, **beside, **self._meter.peaks())
 
     @optional
     def _memory(self, step: int) -> dict[str, Any]:
+        if step == 1:
+            self._helpers = Helpers(self._entrypoint)
         # Workers end with their epoch, so a long trial cannot leave them all to its end.
         if step == FIRST_STEPS or step % CHILDREN_STEPS == 0:
             self._meter.look_at_children()

@@ -55,6 +55,8 @@ class Probe:
         self.gate: int | None = self.settings["gate"]
         self.recording, self.finished = True, False
         self.rank = self.step = 0
+        self.profiled: int | None = None
+        """The steps that it has made under the profiler, once it has finished and gone on for that."""
         self.meter: HostMeter
         self.ledger: Ledger
         self._peaks: dict[str, Any] | None = None
@@ -76,7 +78,7 @@ class Probe:
         phases.end("model")
         self.rank, self._device = rank, device
         self.meter = CudaMeter(device) if device.type == "cuda" else HostMeter()
-        self.ledger = Ledger(rank, self.meter)
+        self.ledger = Ledger(rank, self.meter, self.settings["entrypoint"])
 
     @harmless
     def begin(self, world: int, planned_steps: int | None) -> None:
@@ -96,9 +98,15 @@ class Probe:
 
     def settle_if_pausing(self, after_step: int) -> None:
         """What a GPU still has to do belongs to this step, and not to another side's turn."""
-        pauses = self.settings["pauses"]
-        if any(pauses) and (after_step in pauses or after_step == self.settings["steps"]):
+        if after_step in self.settings["pauses"]:
             self.meter.settled_time()
+
+    def _decide_on_pauses(self, after_step: int) -> None:
+        if after_step in self.settings["pauses"] and (room := self.settings.pop("needs_room", 0)):
+            began = perf_counter()
+            if not turns.may_pause(self._device.type, room):
+                self.settings["pauses"] = []
+            self.leave_out(perf_counter() - began)
 
     def pause_if_due(self, after_step: int) -> bool:
         """Lets the other sides of the pair have their turns."""
@@ -142,6 +150,14 @@ class Probe:
     @harmless
     def end_step(self) -> None:
         """After it, an adapter calls `finish` if the trial `has_its_steps`."""
+        if self.profiled is not None:
+            self.profiled += 1
+            explain.end_step(self.profiled)
+            if self.profiled == self.settings["profile_afterwards"]:
+                self._end_profile()
+            self.start_step()
+            return
+        self._decide_on_pauses(self.step + 1)
         self.settle_if_pausing(self.step + 1)
         now = self.end_section("update")
         seconds = now - self.started
@@ -167,6 +183,8 @@ class Probe:
     @harmless
     def report(self, error: BaseException | None = None) -> None:
         """Says all that is known. Memory is a result of a failed trial too."""
+        if self.profiled is not None:
+            self._end_profile()
         self.ledger.write()
         if error or self._peaks is None:
             self.ledger.peaks()
@@ -194,15 +212,26 @@ class Probe:
     @harmless
     def finish(self, stopped: bool, metrics: dict[str, Any]) -> None:
         """Does not return if nothing more of this process is part of the trial."""
+        if self.profiled is not None and stopped:
+            return
         self.report()
         if metrics and self.rank == 0:
             emit("metrics", metrics={key: value for key, value in metrics.items() if isinstance(value, (int, float))})
         # What a command does after training is part of it. What a launcher does is not: it saves and converts.
         last = self.gate is None and (stopped or self.settings["workload"]["trainer"] != "command")
         emit("end", rank=self.rank, steps=self.step, conclusive=last or self.gate is not None)
+        if last and stopped and self.settings["profile_afterwards"]:
+            self.profiled = 0
+            explain.begin_afterwards(self.rank, self._device)
+            return
         self.recording, self.finished = False, True
         if last:
             self._park()
+
+    def _end_profile(self) -> NoReturn:
+        """Nothing that went wrong since the trial's end is held against it."""
+        explain.report(None)
+        self._park()
 
     @optional
     def _report_imports(self) -> None:

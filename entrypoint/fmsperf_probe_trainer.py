@@ -33,7 +33,7 @@ def attach(module: Any) -> None:
         except BaseException as error:
             probe.report(error)
             raise
-        if adapter.rehearsal and probe.recording:
+        if adapter.rehearsal and probe.recording and probe.profiled is None:
             adapter.rehearsal.ran_to_its_end()
         probe.finish(stopped=False, metrics=getattr(result, "metrics", {}))
         while probe.gate is not None and probe.finished:  # The others of a concurrent round still need this load.
@@ -94,6 +94,9 @@ class TrainerAdapter:
     @harmless
     def on_step_end(self, *_: Any, **__: Any) -> None:
         probe = self.probe
+        if probe.profiled is not None:
+            probe.end_step()
+            return
         if self.rehearsal and probe.has_its_steps:
             probe.settle_if_pausing(probe.step + self.rehearsal.repeated + 1)
         seconds, own_seconds = probe.end_section("update") - probe.started, probe.own_seconds

@@ -66,7 +66,7 @@ def report_imports() -> None:
             package = distribution(name)
             root = os.path.realpath(str(package.locate_file("")))
             # Several packages may list one empty __init__.py, as NVIDIA's do.
-            listed = [f"{root}/{file}" for file in package.files or () if file.size]
+            listed = [f"{root}/{file}" for file in package.files or () if file.size != 0]
             imported[name] = not listed or not loaded.isdisjoint(listed)
     emit("imported", imported=imported)
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import json
+import math
 import os
 import threading
 import time
@@ -22,6 +23,7 @@ CHANNEL = "FMS_PERF_CHANNEL"
 # A write to a pipe is atomic up to 4096 bytes. Longer records go in parts, whose text escaping can double.
 LONGEST_LINE = 4000
 PART = 1900
+SHORTEST_WAIT = 0.0001
 _numbers = itertools.count(1)
 _logging = threading.Lock()
 
@@ -111,20 +113,24 @@ def read_settings(path: str | None = None) -> dict[str, Any]:
 
 
 def steps_to_feed(settings: dict[str, Any], planned: int) -> int:
-    """Those that a trial makes, with the ones that it rehearses."""
-    return int(min(planned, settings["steps"] + len(settings["repeat"]) + 1)) if settings["steps"] else planned
+    """Those that a trial makes, with the ones that it rehearses and profiles."""
+    afterwards = len(settings["repeat"]) + 1 + settings["profile_afterwards"]
+    return int(min(planned, settings["steps"] + afterwards)) if settings["steps"] else planned
 
 
 class CoreWait:
     """The seconds for which the thread that makes it has waited for a core. Always 0 outside Linux."""
 
     def __init__(self) -> None:
-        self._statistics = None
+        self._statistics, self._waited, self._not_running = None, 0.0, -math.inf
         with suppress(OSError):
             self._statistics = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
 
     def __call__(self) -> float:
-        return int(os.pread(self._statistics, 64, 0).split()[1]) / 1e9 if self._statistics else 0.0
+        not_running = time.perf_counter() - time.thread_time()
+        if self._statistics and abs(not_running - self._not_running) > SHORTEST_WAIT:  # Reading is dear.
+            self._waited, self._not_running = int(os.pread(self._statistics, 64, 0).split()[1]) / 1e9, not_running
+        return self._waited
 
 
 class Phases:

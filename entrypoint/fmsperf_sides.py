@@ -27,6 +27,7 @@ PREFIX, SIDE_MARK = b"@fms-perf-side-%d ", b"@fms-perf-record "
 """A side's records get another mark, so that nothing takes its end for the job's."""
 _PAUSE = (MARK + '{"kind": "pause"').encode()
 _OF_THE_JOB = ("FMS_PERF_ONCE", "FMS_PERF_HEARTBEAT", "FMS_PERF_HOLD")
+_OF_A_SIDE = ("packages", "handover", "pauses", "needs_room")
 SECONDS_TO_STOP = 12
 _writing = threading.Lock()
 
@@ -64,7 +65,7 @@ class Side:
                 env.setdefault(name, str(folder / f"compiled-{number}"))
         prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
         with tempfile.TemporaryFile("w", dir=folder) as settings:  # which has no name, since `env` may hold tokens
-            json.dump({**shared, "workload": workload, "packages": own["packages"], "pauses": own["pauses"]}, settings)
+            json.dump({**shared, "workload": workload, **{name: own[name] for name in _OF_A_SIDE}}, settings)
             settings.seek(0)
             self._process = subprocess.Popen(
                 [own.get("python", sys.executable), sys.argv[0], f"/dev/fd/{settings.fileno()}"],

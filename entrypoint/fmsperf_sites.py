@@ -65,7 +65,7 @@ def file_of(filename: str) -> File:
     name = path.relative_to(max(roots, key=lambda root: len(root.parts))).as_posix() if roots else path.name
     installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
     standard = path.is_relative_to(sysconfig.get_path("stdlib")) and not installed
-    ours = path.name.startswith("fmsperf_") or path.name == "sitecustomize.py"
+    ours = path.name.startswith("fmsperf_") or path == PurePath(__file__).with_name("sitecustomize.py")
     generated = any(part.startswith("torchinductor_") for part in path.parts)
     return File(name[-MAX_TEXT:], ours, ours or standard or generated or name.startswith(_PLUMBING))
 

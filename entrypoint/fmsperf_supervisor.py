@@ -17,6 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import fmsperf_launcher
 from fmsperf_gpu import Sampler
 from fmsperf_records import CHANNEL, MARK, Failure, emit, note, write
 from fmsperf_tree import TreeMemory, is_running
@@ -49,19 +50,23 @@ class Supervisor:
         self._first_wait = math.inf
         self._memory = TreeMemory(sampler.gpus)
         self._followed = threading.Event()
+        self._launcher: fmsperf_launcher.Watch | None = None
 
     def start(self, command: list[str], env: dict[str, str]) -> None:
         prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
         if prctl:
             prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # The workers of a launcher that dies become ours.
+        env = {**env, CHANNEL: str(self._path)}
         child = subprocess.Popen(
             command,
-            env={**env, CHANNEL: str(self._path)},
+            env=env,
             stdin=subprocess.DEVNULL,
             start_new_session=True,
             preexec_fn=(lambda: prctl(PR_SET_PDEATHSIG, signal.SIGKILL)) if prctl else None,
         )
         self._children.append(child)
+        if self._settings.get("watch_launcher"):
+            self._launcher = fmsperf_launcher.Watch(child.pid, env)
         if "RANK" in env and "LOCAL_RANK" in env:
             self._pids[child.pid] = int(env["RANK"])
 
@@ -150,6 +155,8 @@ class Supervisor:
             others = {pid: rank for pid, rank in self._pids.items() if rank != record["rank"]}
             self._pids = {**others, record["pid"]: record["rank"]}
             self._deadlines.pop(record["rank"], None)
+            if self._launcher:
+                self._launcher.training_began(record["pid"])
         if kind in ("gate", "parked"):
             self._first_wait = min(self._first_wait, time.monotonic())
         if self._settings["gate"] is not None and not self._waiting and self._all("gate", "end"):
@@ -158,6 +165,8 @@ class Supervisor:
         if not self.done and self._all("end"):
             self.done = True
             self._sampler.sample()
+            if self._launcher and (handover := self._launcher.handover()):
+                emit("handover", **handover)
             emit("done")
 
     def _check_ranks(self) -> None:

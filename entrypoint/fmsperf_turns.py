@@ -8,12 +8,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import fmsperf_memory as memory
+from fmsperf_company import may_work_ahead, statistics_of
 from fmsperf_records import emit, phases, read_settings, send
 
 TURN_FILE = "FMS_PERF_TURN"
 """Names the file that holds the number of turns which this side has been given."""
 BEFORE_THE_MODEL = 0
 POLL_SECONDS = 0.002
+_CORE = 39
 _paused_after: list[int] = []
 
 
@@ -25,11 +28,38 @@ def pause(after_step: int, rank: int = 0, world: int = 1) -> None:
     if _is_our_turn():  # in a helper process that the trainer has started
         return
     began = phases.now()
+    shares_a_core = after_step != BEFORE_THE_MODEL and world == 1
+    if shares_a_core:
+        _leave_core()
     emit("pause", rank=rank, world=world, after=after_step)
     while not _is_our_turn():
         send(b"\n")  # Ends this process if the entrypoint is gone.
         time.sleep(POLL_SECONDS)
+    if shares_a_core:
+        _take_over_core()
     phases.leave_out(phases.now() - began)
+
+
+def _leave_core() -> None:
+    with suppress(OSError):
+        Path(os.environ[TURN_FILE]).with_name("core").write_text(statistics_of(os.getpid())[_CORE])
+
+
+def _take_over_core() -> None:
+    """Cores differ in speed for seconds at a time, and each side would stay on its own. The thread is not pinned."""
+    with suppress(OSError, ValueError):
+        core, allowed = int(Path(os.environ[TURN_FILE]).with_name("core").read_text()), os.sched_getaffinity(0)
+        if core in allowed:
+            os.sched_setaffinity(0, {core})
+            os.sched_setaffinity(0, allowed)
+
+
+def may_pause(device: str, room: float) -> bool:
+    """For a first pair, once warm. `room` is the free memory that the other sides need, as a multiple of our own.
+
+    On a GPU that pair is the one which shows each side's own use of the device.
+    """
+    return device == "cpu" and not may_work_ahead() and (memory.spare() or 0) > room * memory.peak(os.getpid())
 
 
 def _is_our_turn() -> bool:

@@ -23,6 +23,9 @@ from fmsperf_processes import Group, Process
 from fmsperf_records import Failure, note
 
 HERE = Path(__file__).absolute().parent
+# For the default model. So small a one gains only noise from more threads. And glibc would give freed tensors back to
+# the system or not by the luck of each process, where a GPU's allocator keeps them. Over 32 MiB it always does.
+_STEADY_ON_A_CPU = {"OMP_NUM_THREADS": "1", "MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 
 
 def prepare(settings: dict[str, Any], folder: Path, group: Group, output: Output) -> list[Process]:
@@ -47,7 +50,8 @@ def prepare(settings: dict[str, Any], folder: Path, group: Group, output: Output
     described = {part: fmsperf_files.as_named(text, carried) for part, text in _described(settings).items()}
     described["files"] = ", ".join(carried)
 
-    settings.update(folder=str(folder), prefix=sys.prefix, seed=workload["args"].get("seed", settings["seed"]))
+    settings.update(folder=str(folder), prefix=sys.prefix, entrypoint=os.getpid())
+    settings["seed"] = workload["args"].get("seed", settings["seed"])
     if workload["origin"]:
         described["job"] = _leave_job_alone(settings, group, output)
     else:
@@ -70,7 +74,8 @@ def _trainer_processes(settings: dict[str, Any], group: Group) -> list[Process]:
     # YAML 1.1 reads 5e-5 as text.
     args.update({key: float(text) for key, text in args.items() if re.fullmatch(r"[\d.]+e-\d+", str(text))})
     if not workload["model"] and not group.on_gpus:
-        os.environ.setdefault("OMP_NUM_THREADS", "1")  # So small a model gains only noise from more threads.
+        for name, value in _STEADY_ON_A_CPU.items():
+            os.environ.setdefault(name, value)
     workload["dataset"]["source"] = cache.dataset(workload["dataset"]["source"], Path(settings["folder"]))
     if workload["trainer"] == "builtin":
         return group.one_for_each([sys.executable, str(HERE / "fmsperf_trainer.py")])

@@ -32,6 +32,8 @@ class Node:
             "rehearse": [],
             "repeat": [],
             "pauses": [],
+            "profile_afterwards": 0,
+            "handover": None,
             "compared": [],
         }
         written = defaults | settings | {"workload": Workload.model_validate(workload).model_dump(mode="json")}

@@ -1,6 +1,8 @@
 """Plants the faults that $PLANT lists, as KIND:AMOUNT,..., in whatever Trainer a trial runs."""
 
+import gc
 import os
+import sys
 import time
 from pathlib import Path
 
@@ -63,6 +65,8 @@ def slower(training_step):
 
 
 if "FMS_PERF_CHANNEL" in os.environ:
+    if sys.orig_argv[-1].endswith("fmsperf_trainer.py"):
+        gc.disable()  # as the built-in trainer would before these imports
     import torch
     from transformers import PreTrainedTokenizerFast, Trainer
 

@@ -87,6 +87,8 @@ class Rank(Record):
     peak_gpu_reserved: int | None = None
     spare_host_memory: int | None = None
     """What the machine, or the pod's limit, still had free beside it."""
+    helper_share: float | None = None
+    """During its steps, the CPU time of the trial's other threads and processes over that of the training thread."""
     allocator: dict[str, int] = {}
     """Counters of torch's CUDA allocator at the end, such as `num_device_free`."""
     compilations: int | None = None
@@ -134,6 +136,13 @@ class Note(Record):
     message: str
 
 
+class Handover(Record):
+    """All that a launcher did for the one trainer that it started."""
+
+    variables: dict[str, str]
+    seconds: float
+
+
 class Measurement(Record):
     """Everything that the logs of one run say."""
 
@@ -166,6 +175,8 @@ class Measurement(Record):
     """For each compared package, whether any process loaded it."""
     took_turns_from: int = 0
     """After so many steps, it alternated with the other sides of its pair. 0 if it did not."""
+    handover: Handover | None = None
+    """As seen in this run, or as taken over from an earlier one."""
     notes: list[Note] = []
     not_covered: list[str] = []
     """What the full run will meet, and this one could not rehearse."""
@@ -257,3 +268,8 @@ class Trial(Measurement):
     @property
     def device_seconds(self) -> float:
         return self.placement.device_seconds
+
+    @property
+    def own_seconds(self) -> float:
+        """How long it ran, or its share of the job in which it took turns."""
+        return self.device_seconds / max(1, self.placement.gpus)

@@ -96,7 +96,7 @@ def test_on_a_device_with_a_queue_values_are_read_only_after_later_steps(capfd, 
         records = [json.loads(line.removeprefix(MARK)) for line in capfd.readouterr().out.splitlines() if line]
         return [(record["step"], record["tokens"], record["loss"]) for record in records]
 
-    ledger = Ledger(0, type("Queued", (HostMeter,), {"queued": True})())
+    ledger = Ledger(0, type("Queued", (HostMeter,), {"queued": True})(), entrypoint=0)
     for number in 1, 2, 3:
         ledger.add({"step": number, "ended": number}, [number, 10], [0.5, float("inf") if number == 2 else 1])
     assert written() == [(1, 11, 1.5), (2, 12, None)]

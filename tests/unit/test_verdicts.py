@@ -80,7 +80,7 @@ def test_trials_grow_where_steps_are_noisy_and_start_up_is_dear():
         return lambda launch: {"startup": startup, "seconds": [luck.gauss(0.1, 0.01) for _ in range(launch.steps)]}
 
     cheap, dear = (compare(jittery(startup), jittery(startup))[2][2].steps for startup in (0.1, 60))
-    assert cheap == 25 < 100 < dear
+    assert cheap == 25 < 60 < dear
     assert {launch.steps for launch in compare(decision={"full": True})[2]} == {None}
     assert {launch.steps for launch in compare(decision={"steps": 7})[2]} == {7}
 

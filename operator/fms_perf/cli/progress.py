@@ -8,7 +8,6 @@ from rich.console import Console
 from rich.text import Text
 
 from fms_perf import units
-from fms_perf.engine.limits import own_seconds
 from fms_perf.engine.loop import RunState
 from fms_perf.judge.measuring import figures
 from fms_perf.report.text import plain
@@ -60,5 +59,5 @@ class Display:
                 sys.stderr.writelines(plain(line.rstrip("\n")) + "\n" for line in log)
         step_time = figures.of(trial).step_time
         what = f"{units.duration(step_time)} a step" if trial.outcome == "ok" and step_time else trial.outcome
-        took = units.duration(own_seconds(trial))
+        took = units.duration(trial.own_seconds)
         self._console.print(Text(plain(f"{trial.slot.label}: {what}, in {took}")))

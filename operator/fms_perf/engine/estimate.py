@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fms_perf import redaction, store
-from fms_perf.engine.limits import own_seconds
 from fms_perf.errors import UsageError
 from fms_perf.judge.rules import sequential
 from fms_perf.spec.benchmark import Spec
@@ -74,7 +73,7 @@ def _earlier_seconds(cells: Sequence[Cell], results: Path) -> dict[int, float]:
                 lengths = defaultdict(list)
                 for trial in run.trials() if same else ():
                     if trial.outcome == "ok" and trial.slot.cell in same and not trial.slot.is_profile:
-                        lengths[same[trial.slot.cell]].append(own_seconds(trial))
+                        lengths[same[trial.slot.cell]].append(trial.own_seconds)
                 for key, own in lengths.items():
                     seconds |= dict.fromkeys(wanted.pop(key), statistics.fmean(own))
     return seconds

@@ -68,14 +68,9 @@ def _profile_cost(launch: Launch, trials: Sequence[Trial]) -> float:
     return own if begun else own + max(costs.values(), default=0)
 
 
-def own_seconds(trial: Trial) -> float:
-    """How long it ran, or its share of the job in which it took turns."""
-    return trial.device_seconds / max(1, trial.placement.gpus)
-
-
 def _patience(launch: Launch, peers: Sequence[Trial]) -> float:
     timeout = launch.spec.decision.timeout
     if not peers or timeout != DecisionRule().timeout:
         return timeout
-    expected = max(own_seconds(trial) * max(1, (launch.steps or 1) / (trial.step_limit or 1)) for trial in peers)
+    expected = max(trial.own_seconds * max(1, (launch.steps or 1) / (trial.step_limit or 1)) for trial in peers)
     return min(timeout, max(_LEAST_PATIENCE, _HUNG * expected))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
-from fms_perf.trial import Environment, GpuSeries, Note, Outcome, Part, Rank, Record
+from fms_perf.trial import Environment, GpuSeries, Handover, Note, Outcome, Part, Rank, Record
 
 MARK = "@fms-perf "
 MOST_STEPS = 80_000
@@ -228,7 +228,10 @@ class Records:
             self._last_steps[rank] = number
 
     def _on_pause(self, record: dict[str, Any]) -> None:
-        self._fields.setdefault("took_turns_from", int(record["after"]))
+        self._fields["took_turns_from"] = self._fields.get("took_turns_from") or int(record["after"])
+
+    def _on_handover(self, record: dict[str, Any]) -> None:
+        self._fields["handover"] = Handover(**record)
 
     def _on_repeated(self, record: dict[str, Any]) -> None:
         times = float(record["seconds"]), float(record["own_seconds"])

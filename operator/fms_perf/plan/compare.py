@@ -74,9 +74,15 @@ class ComparePlan:
 
     def _paired_runs(self, cell: Cell) -> PairedRuns:
         baseline, *candidates = cell.spec.variants
-        matrix = bool(self.spec.matrix)
         return PairedRuns(
-            cell.spec, baseline, candidates, cell.index, cell.key, tests=self.tests, despite_baseline=matrix
+            cell.spec,
+            baseline,
+            candidates,
+            cell.index,
+            cell.key,
+            tests=self.tests,
+            despite_baseline=bool(self.spec.matrix),
+            is_explained=self.tests == 1,
         )
 
     def _next_in(self, cell: Cell, trials: Sequence[Trial]) -> Round:

@@ -2,15 +2,15 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from fms_perf.result.model import Result
 from fms_perf.spec.benchmark import Spec
 from fms_perf.spec.variant import Variant
 from fms_perf.spec.workload import Workload
-from fms_perf.trial import Rehearsal, Slot, Trial
+from fms_perf.trial import Handover, Rehearsal, Slot, Trial
 
 FIRST_SEED = 42
 
@@ -22,6 +22,8 @@ class Side:
     variant: Variant
     pauses: tuple[int, ...]
     """The steps after which it waits for the others' turns. 0 is before it loads its model."""
+    needs_room: float = 0
+    """If no pair has shown that it may pause between steps: the free memory for that, as a multiple of its own."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,10 @@ class Launch:
     """The steps, from 1, whose batches it trains on again, to tell what the first sight of a shape costs."""
     sides: tuple[Side, ...] = ()
     """The launches of its round, itself included, if they take turns in one job."""
+    profile_afterwards: int = 0
+    """The steps that it makes under the profiler once all that is scored has been measured."""
+    handovers: Mapping[str, Handover] = field(default_factory=dict, hash=False)
+    """By variant, what stands in for the image's launcher."""
 
     @property
     def image(self) -> str | None:
@@ -67,6 +73,7 @@ class Launch:
 
     def settings(self) -> dict[str, Any]:
         """What the entrypoint is told."""
+        handover = self.handovers.get(self.variant.name)
         return {
             "workload": self.workload.model_dump(mode="json"),
             "packages": list(self.variant.packages),
@@ -77,13 +84,17 @@ class Launch:
             "profile": self.profile,
             "rehearse": list(self.rehearse),
             "repeat": list(self.repeat),
+            "profile_afterwards": self.profile_afterwards,
+            "handover": handover and handover.model_dump(),
             "pauses": [],
             **({"sides": [self._settings_of(side) for side in self.sides]} if self.sides else {}),
         }
 
     def _settings_of(self, side: Side) -> dict[str, Any]:
-        own = replace(self, variant=side.variant).workload.model_dump(mode="json", include={"args", "env"})
-        return own | {"packages": list(side.variant.packages), "pauses": list(side.pauses)}
+        own = replace(self, variant=side.variant, sides=()).settings()
+        turns = {"pauses": list(side.pauses), "needs_room": side.needs_room}
+        workload = {name: own["workload"][name] for name in ("args", "env")}
+        return workload | {name: own[name] for name in ("packages", "handover")} | turns
 
 
 Round = tuple[Launch, ...]

@@ -9,16 +9,25 @@ from fms_perf.judge.measuring.figures import CYCLE
 from fms_perf.judge.measuring.pair import WARM_UP, Pair
 from fms_perf.judge.paired import pairing
 from fms_perf.judge.paired.pairing import Pairing
+from fms_perf.judge.rules import sequential, thresholds
 from fms_perf.judge.rules.sequential import MIN_PAIRS
+from fms_perf.result.changes import MetricChange
 from fms_perf.spec.benchmark import DecisionRule
 from fms_perf.trial import Trial
 
-_LEAST_MEASURED, _MOST_MEASURED, _MOST_REPEATED = 2 * CYCLE, 1000, 10 * CYCLE
+_CHOICES = [tens * CYCLE for tens in (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 100)]
+_LEAST_MEASURED, _MOST_REPEATED = _CHOICES[0], 10 * CYCLE
 FIRST = WARM_UP + _LEAST_MEASURED
-# Run-to-run noise of a pair: assumed until there are pairs to tell, and the least that is believed after.
-_USUAL_NOISE, _LEAST_NOISE = 0.02, 0.01
-_LONGEST_IN_STARTS = 3
-"""The measured steps take at most so many times as long as the rest of a pair."""
+_USUAL_NOISE = {False: 0.02, True: 0.005}
+"""Of a pair that no length takes away, by whether it took turns. Half of it is the least that is ever believed."""
+_LUCK = (0.25, 0.9, 2.3)
+"""The variance that a few pairs show over the true one: in the best, the middle and the worst third of cases."""
+_LONGEST_IN_STARTS = (0.25, 1, 3)
+"""The measured steps take at most so many times as long as the rest of a pair: after one pair, two, and more. The noise
+of one or two may be a passing disturbance."""
+FEWEST_PROFILED, _TRACED = 8, 2
+# The steps that a profiler samples last so long that the change in them is about this many seconds, or 100 samples.
+_SECONDS_OF_CHANGE, _MOST_SAMPLED_SECONDS = 0.2, 4
 
 
 def next_steps(rule: DecisionRule, pairs: Sequence[Pair], trials: Sequence[Trial]) -> int | None:
@@ -41,8 +50,7 @@ def for_pair(rule: DecisionRule, pairs: Pairing, at_least: int = 0, seconds_left
     if floor == FIRST and all(_plain_at_every_step(pair, rule.threshold) for pair in timed):
         return warm_up + max(CYCLE, warm_up)
     timed = [pair for pair in timed if pair.took_turns] or timed  # as the next will, and with less noise
-    measured = min(_worthwhile(timed, rule.threshold), _affordable(timed, seconds_left))
-    return max(floor, warm_up + CYCLE * round(measured / CYCLE))
+    return max(floor, warm_up + _cheapest(timed, rule, _affordable(timed, seconds_left)))
 
 
 def to_repeat(pairs: Pairing, steps: int | None) -> range:
@@ -54,28 +62,41 @@ def to_repeat(pairs: Pairing, steps: int | None) -> range:
     return range(0) if pairs.scored else range(WARM_UP + 1, WARM_UP + 1 + shapes.CHECKED_STEPS)
 
 
-def _worthwhile(pairs: Sequence[Pair], threshold: float) -> float:
-    """The measured steps that give the most certainty for the time.
+def to_profile(speed: MetricChange) -> int:
+    """The steps in which a profiler, once warm, sees where this change in step time comes from."""
+    seconds = _SECONDS_OF_CHANGE * speed.candidate / max(speed.candidate - speed.baseline, 1e-9)
+    return _TRACED + max(CYCLE, round(min(_MOST_SAMPLED_SECONDS, seconds) / speed.candidate))
 
-    A pair costs start + n * step and has the variance between + within / n. Their product is least at
-    n = sqrt(start / step * within / between).
+
+def _cheapest(pairs: Sequence[Pair], rule: DecisionRule, most: float) -> int:
+    """The measured steps, up to `most`, with which the verdict will probably come soonest.
+
+    A pair of n steps costs start + n * step, and its ratio has the variance between + within / n.
     """
     ratios = [math.log((pair.after.step_time or 1) / (pair.before.step_time or 1)) for pair in pairs]
-    mean = statistics.fmean(ratios)
-    within = statistics.median(pair.step_to_step_variance for pair in pairs)
-    measured = statistics.fmean(pair.steps.stop - pair.steps.start for pair in pairs)
-    between = _USUAL_NOISE**2
-    if len(pairs) > 2:
-        between = max(
-            sum((ratio - mean) ** 2 for ratio in ratios) / (len(ratios) - 1) - within / measured, _LEAST_NOISE**2
-        )
+    made, mean, limit = len(ratios), statistics.fmean(ratios), math.log1p(rule.threshold)
+    within = statistics.median_low(pair.step_to_step_variance for pair in pairs)
+    from_steps = within * statistics.fmean(1 / max(1, pair.steps.stop - pair.steps.start) for pair in pairs)
+    so_far = sum((ratio - mean) ** 2 for ratio in ratios)
+    between = _USUAL_NOISE[pairs[-1].took_turns] ** 2
+    if made >= MIN_PAIRS:
+        between = max(so_far / (made - 1) - from_steps, between / 4)
+    elif abs(mean) < limit:
+        mean = 0  # so few pairs do not show a change this small
     start, step = _costs(pairs)
-    best = math.sqrt(max(start / step, 1) * within / between)
-    # A change far beyond the threshold, or a quiet machine, is settled by the fewest pairs even if they are short.
-    enough = within / (max(threshold, abs(mean)) / 20) ** 2
-    # Noise that one or two pairs show may be a passing disturbance, and is no reason for a very long trial.
-    longest = start / step * (_LONGEST_IN_STARTS if len(pairs) >= MIN_PAIRS else 1)
-    return min(best, enough, longest, _MOST_MEASURED)
+
+    def pairs_needed(variance: float) -> int:
+        def spread_after(more: int) -> float:
+            return math.sqrt((so_far + more * variance) / (made + more - 1))
+
+        return sequential.more_pairs(mean, made, spread_after, limit, thresholds.tests_for("step_time", 1))
+
+    def cost(steps: int) -> float:
+        needed = statistics.fmean(pairs_needed(luck * (between + within / steps)) for luck in _LUCK)
+        return needed * (max(start, step) + steps * step)
+
+    most = min(most, start / step * _LONGEST_IN_STARTS[:made][-1])
+    return min((steps for steps in _CHOICES if steps <= most), key=cost, default=_LEAST_MEASURED)
 
 
 def _affordable(pairs: Sequence[Pair], seconds_left: float) -> float:
@@ -88,7 +109,7 @@ def _costs(pairs: Sequence[Pair]) -> tuple[float, float]:
     """The seconds that a pair takes apart from its measured steps, and for each of those."""
     passes = 1 + pairs[-1].is_repeated
     step = passes * statistics.fmean((pair.before.step_time or 0) + (pair.after.step_time or 0) for pair in pairs)
-    apart = (_seconds(p.baseline) + _seconds(p.candidate) - step * (p.steps.stop - p.steps.start) for p in pairs)
+    apart = (p.baseline.own_seconds + p.candidate.own_seconds - step * (p.steps.stop - p.steps.start) for p in pairs)
     return statistics.median_low(apart), step
 
 
@@ -98,7 +119,3 @@ def _plain_at_every_step(pair: Pair, threshold: float) -> bool:
     if len(ratios) < 4 or not pair.same_work:
         return False
     return max(ratios[len(ratios) // 4], 1 / max(ratios[-1 - len(ratios) // 4], 1e-9)) > 1 + 10 * threshold
-
-
-def _seconds(trial: Trial) -> float:
-    return trial.device_seconds / max(1, trial.placement.gpus)

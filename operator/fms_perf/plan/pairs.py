@@ -8,7 +8,7 @@ from typing import Any
 from fms_perf.judge.paired import comparison, full_run, pairing
 from fms_perf.judge.paired.pairing import Pairing
 from fms_perf.judge.rules import thresholds
-from fms_perf.plan import length, turn_taking
+from fms_perf.plan import length, shortcuts, turn_taking
 from fms_perf.plan.launch import FIRST_SEED, Launch, Round
 from fms_perf.result.model import Comparison
 from fms_perf.spec.benchmark import Spec
@@ -24,6 +24,7 @@ class _Needs:
     pairs: Pairing
     steps: int | None
     rehearse: set[Rehearsal]
+    profiled_steps: int
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,8 @@ class PairedRuns:
     """Run the candidates even where the baseline fails, to learn whether they do."""
     rehearse: tuple[Rehearsal, ...] | None = None
     """What every pair rehearses. By default, whatever could still change the verdict."""
+    is_explained: bool = field(default=False, kw_only=True)
+    """A regression in it will be profiled."""
     settled: Callable[[Comparison], bool] | None = field(default=None, kw_only=True)
     """For a narrower question than the verdict: whether that is answered."""
     _matches: pairing.Matches = field(default_factory=dict, kw_only=True, compare=False, repr=False)
@@ -101,7 +104,8 @@ class PairedRuns:
         if pairs.warms_up_by_shape:
             rehearse.add("worst_batch")  # which bounds the shapes that are still to come
         steps = length.for_pair(rule, pairs, state.steps_needed, seconds_left if state.hangs_on_step_time else 0)
-        return _Needs(candidate, pairs, steps, rehearse)
+        profiled = shortcuts.steps_to_profile(rule, state, pairs.scored) if self.is_explained else 0
+        return _Needs(candidate, pairs, steps, rehearse, profiled)
 
     def _wave(self, own: Sequence[Trial], first: int, width: int, seconds_left: float) -> Round:
         earlier = [trial for trial in own if trial.slot.pair < first]
@@ -111,6 +115,8 @@ class PairedRuns:
         variants = [self.baseline, *(needs.candidate for needs in undecided)]
         scored = [len(needs.pairs.scored) for needs in undecided]
         rehearse = tuple(sorted(set().union(*(needs.rehearse for needs in undecided))))
+        pairs = [pair for needs in undecided for pair in needs.pairs.scored]
+        handovers = shortcuts.handovers(self.spec.decision, [t for v in variants for t in _of(earlier, v)], pairs)
         launches: list[Launch] = []
         for lane in range(min(width, self.spec.decision.max_runs - min(scored))):
             block = [trial for trial in own if trial.slot.pair == first + lane]
@@ -130,6 +136,8 @@ class PairedRuns:
                 lane=lane,
                 rehearse=rehearse if self.rehearse is None else self.rehearse,
                 repeat=max((length.to_repeat(each.pairs, steps) for each in undecided), key=len),
+                profile_afterwards=0 if lane else max(each.profiled_steps for each in undecided),
+                handovers=handovers,
             )
             # A search may need only the first run of its first block.
             may_share = not block and (earlier or not self.settled)

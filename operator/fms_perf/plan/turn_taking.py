@@ -1,14 +1,15 @@
 """Whether the sides of a pair can share one job, and where each then pauses for the others.
 
 Sides that share a job start up at the same time. If it is safe, they then take turns in bursts of a few steps, so that
-both meet the same machine. If not, each waits before it loads its model, and they train one after the other.
+both meet the same machine. If not, each waits before it loads its model, and they train one after the other. In the
+first pair nothing is known yet, so each side warms up alone and then sees for itself whether it may pause.
 """
 
 import re
 import statistics
 from collections.abc import Sequence
 
-from fms_perf.judge.measuring import figures
+from fms_perf.judge.measuring import figures, neighbours
 from fms_perf.judge.measuring.pair import WARM_UP, Pair
 from fms_perf.plan.launch import Side
 from fms_perf.spec.benchmark import Spec
@@ -18,9 +19,10 @@ from fms_perf.trial import INTERRUPTED, Trial
 _BEFORE_THE_MODEL = 0
 _MOST_SIDES = 4
 _NAMES_A_PORT = re.compile(r"[-_]port\b|rdzv", re.IGNORECASE)
-# A burst is long enough for the cold caches of its first step not to count, and a trial has only so many.
-_BURST_STEPS, _BURST_SECONDS, _MOST_BURSTS = 4, 0.08, 40
-_ROOM_TO_SPARE, _GPU_CONTEXT = 1.25, 2**30
+# A burst is long enough for the cold caches of its first step not to count, and a trial has only so many. It needs
+# more steps where a GPU or loader workers run ahead of the training thread.
+_BURST_STEPS, _BURST_STEPS_ALONE, _BURST_SECONDS, _MOST_BURSTS = 4, 2, 0.04, 100
+_ROOM_TO_SPARE, _ROOM_FOR_AN_UNKNOWN, _GPU_CONTEXT = 1.25, 1.5, 2**30
 # A loader that sleeps or waits for a disk goes on doing so while it is frozen. In shares of a step: the wait for it at
 # which it sets the pace. And in thresholds: the difference, in that or in start-up, that bursts must not blur.
 _LOADER_SETS_THE_PACE, _COULD_MATTER = 0.25, 0.6
@@ -47,10 +49,21 @@ def sides(
         # A real job's command, like one that names a port, counts on having the pod to itself.
         if not all_have_run or workload.origin or _NAMES_A_PORT.search(str((workload.command, workload.args))):
             return ()
-    if _may_take_bursts(spec, order, [pair for pair in pairs if not pair.took_turns]):
-        step = max(pair.before.step_time or 1 for pair in pairs)
-        return tuple(Side(variant, _bursts(measured, step, place, len(order))) for place, variant in enumerate(order))
-    return tuple(Side(variant, (_BEFORE_THE_MODEL,)) for variant in order) if workload.gpus <= 1 else ()
+    step = max((pair.before.step_time or 1 for pair in pairs), default=1)
+    alone = all(neighbours.worked_alone(run) for pair in pairs for run in (pair.baseline, pair.candidate))
+    burst = max(_BURST_STEPS_ALONE if alone else _BURST_STEPS, _BURST_SECONDS / step)
+    bursts = [_bursts(measured, burst, place, len(order)) for place in range(len(order))]
+    first = min((trial.slot.pair for trial in trials), default=None)
+    if _may_take_bursts(spec, order, [p for p in pairs if not p.took_turns or p.baseline.slot.pair == first]):
+        return tuple(map(Side, order, bursts))
+    if workload.gpus > 1:
+        return ()
+    if trials:
+        return tuple(Side(variant, (_BEFORE_THE_MODEL,)) for variant in order)
+    return tuple(
+        Side(variant, (_BEFORE_THE_MODEL, *bursts[place]), _ROOM_FOR_AN_UNKNOWN * (len(order) - place))
+        for place, variant in enumerate(order)
+    )
 
 
 def measured_steps(steps: int, repeat: range, pairs: Sequence[Pair], *, by_shape: bool) -> range:
@@ -59,17 +72,18 @@ def measured_steps(steps: int, repeat: range, pairs: Sequence[Pair], *, by_shape
     return range(max(1, min(steps // 2, statistics.median_low([p.steps.start for p in pairs] or [WARM_UP]))), steps)
 
 
-def _bursts(measured: range, step_seconds: float, place: int, sides: int) -> tuple[int, ...]:
-    """The first side's first burst is the shortest, so that a steady drift of the machine favours nobody."""
-    count = int(max(1, min(len(measured) / max(_BURST_STEPS, _BURST_SECONDS / step_seconds), _MOST_BURSTS)))
+def _bursts(measured: range, steps: float, place: int, sides: int) -> tuple[int, ...]:
+    """The first side's first burst is the shortest, so that a steady drift of the machine favours nobody.
+
+    All have made their last step before any rehearses.
+    """
+    count = int(max(1, min(len(measured) / steps, _MOST_BURSTS)))
     shares = ((burst + (place + 1) / sides) / count for burst in range(count))
-    return tuple(
-        sorted({measured.start, *(measured.start + round(len(measured) * s) for s in shares)} - {measured.stop})
-    )
+    return tuple(sorted({measured.start, measured.stop, *(measured.start + round(len(measured) * s) for s in shares)}))
 
 
 def _may_take_bursts(spec: Spec, order: Sequence[Variant], undisturbed: Sequence[Pair]) -> bool:
-    """As told by pairs in which each side had the machine to itself."""
+    """As told by pairs in which no loader could get ahead during a pause."""
     last = {trial.slot.variant: trial for pair in undisturbed for trial in (pair.baseline, pair.candidate)}
     if not all(variant.name in last for variant in order) or not _fit([last[variant.name] for variant in order]):
         return False

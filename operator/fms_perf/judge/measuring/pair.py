@@ -10,6 +10,7 @@ from fms_perf.trial import Trial
 
 WARM_UP = 5
 """The steps that a trial is given to warm up, until it is seen to need more."""
+_ROUND_OF_TURNS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,11 +87,15 @@ class Pair:
 
     @cached_property
     def step_to_step_variance(self) -> float:
-        if len(self._step_times) < 2:
+        """What one step adds to the variance of the ratio."""
+        # In turns, one side's step with cold caches meets a warm one of the other, and the next evens that out.
+        together = _ROUND_OF_TURNS if self.took_turns else 1
+        if len(self._step_times) < 2 * together:
             return 0
         usual_before, usual_after = (statistics.fmean(side) or 1 for side in zip(*self._step_times, strict=True))
         leads = [after / usual_after - before / usual_before for before, after in self._step_times]
-        return sum(lead**2 for lead in leads) / (len(leads) - 1)
+        sums = [sum(leads[start : start + together]) for start in range(len(leads) - together + 1)]
+        return statistics.fmean(lead**2 for lead in sums) / together / (1 - together / len(leads))
 
     @cached_property
     def _step_times(self) -> list[tuple[float, float]]:

@@ -15,7 +15,7 @@ from fms_perf.trial import Rehearsal
 
 # A part is left alone once it could move a metric by no more than this share of its threshold, taking one time of it
 # to be off by up to this share by luck.
-_HARMLESS, _LUCK = 0.3, 0.25
+HARMLESS, _LUCK = 0.3, 0.25
 _DRAWN_POINTS = 16
 _BEFORE_THE_STEPS = ("startup", "data_preparation")
 
@@ -27,8 +27,8 @@ def to_rehearse(pairs: Sequence[Pair], thresholds: Mapping[str, float]) -> tuple
     before = projection.samples([pair.before.projection for pair in pairs])
     after = projection.samples([pair.after.projection for pair in pairs])
     whole = projection.completed([pair.before.projection for pair in (pairs[0], pairs[-1])])[-1]
-    seconds = _HARMLESS * thresholds["full_run_time"] * whole.seconds
-    sizes = {metric: _HARMLESS * thresholds[metric] * peak for metric, peak in whole.peaks().items()}
+    seconds = HARMLESS * thresholds["full_run_time"] * whole.seconds
+    sizes = {metric: HARMLESS * thresholds[metric] * peak for metric, peak in whole.peaks().items()}
     return tuple(
         part
         for part in get_args(Rehearsal)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from fms_perf import units
-from fms_perf.judge.measuring import figures, gpu, steady
+from fms_perf.judge.measuring import figures, gpu, neighbours, steady
 from fms_perf.judge.measuring.pair import Pair
 from fms_perf.judge.paired import failures
 from fms_perf.judge.paired.failures import REPEATS, fails_for_certain
@@ -54,8 +54,8 @@ class Match(Pair):
         return findings.different_hardware(*sides) or gpu.disturbance(*sides)
 
 
-Matches = dict[tuple[int, int], Match]
-"""By the identity of their trials. A plan keeps it, so that each pair's figures are worked out once."""
+Matches = dict[tuple[int, int], tuple[Trial, Trial, Match]]
+"""By the identity of their trials, which it keeps alive. A plan has one, so that each pair is worked out once."""
 
 
 def is_cut_short_of_steady(trial: Trial) -> bool:
@@ -104,8 +104,8 @@ def _matches(sides: Sequence[Sequence[Trial]], known: Matches) -> list[Match]:
     for before in sides[0]:
         if before.outcome == "ok" and (after := partners.get(before.slot.pair)):
             if (key := (id(before), id(after))) not in known:
-                known[key] = Match(before, after)
-            matches.append(known[key])
+                known[key] = before, after, Match(*neighbours.left_out(before, after))
+            matches.append(known[key][-1])
     return matches
 
 

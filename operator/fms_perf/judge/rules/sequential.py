@@ -7,7 +7,7 @@ calibrated by `benchmarks/simulate.py`.
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from fms_perf.result.changes import Verdict
@@ -65,10 +65,15 @@ def decide(
     interval = (math.expm1(mean - reach), math.expm1(min(mean + reach, 700)))
     if verdict != "inconclusive":
         return Decision(verdict, math.expm1(mean), interval, True)
-    more = 1
-    while more < 10_000 and _verdict(mean, spread, pairs + more, limit, tests, False) == "inconclusive":
+    return Decision(verdict, math.expm1(mean), interval, last, more_pairs(mean, pairs, lambda _: spread, limit, tests))
+
+
+def more_pairs(mean: float, made: int, spread_after: Callable[[int], float], limit: float, tests: float = 1) -> int:
+    """How many would settle log ratios with this mean. `spread_after` gives their deviation after so many more."""
+    more = max(1, MIN_PAIRS - made)
+    while more < 10_000 and _verdict(mean, spread_after(more), made + more, limit, tests, False) == "inconclusive":
         more += 1 + more // 4
-    return Decision(verdict, math.expm1(mean), interval, last, more)
+    return more
 
 
 def _verdict(mean: float, spread: float, pairs: int, limit: float, tests: float, last: bool) -> Verdict:
