@@ -4,9 +4,11 @@ import json
 import signal
 from pathlib import Path
 
+import pytest
+
 from fms_perf import store
 from tests.commands import fms_perf, standins, start
-from tests.entry import eventually
+from tests.entry import STANDIN, Node, eventually, script
 
 FLAGS = ("-o", "json", "--set=decision.profile=never", "--set=decision.steps=25", "--threshold=20%")
 
@@ -44,3 +46,37 @@ def test_a_frozen_side_does_not_outlive_a_killed_comparison(tmp_path):
     process.communicate()
     assert len(pids) == 2
     eventually(lambda: not any(Path(f"/proc/{pid}").exists() for pid in pids), 30)
+
+
+def standin_beside(folder, company):
+    return script(
+        folder, f"import runpy, subprocess, threading, time\n{company}\nrunpy.run_path({STANDIN[1]!r})['main']()"
+    )
+
+
+@pytest.mark.parametrize(
+    ("company", "room", "pauses"),
+    [
+        ("", 3, True),
+        ("", 10**9, False),
+        ("subprocess.Popen(['sleep', '60'])", 3, False),
+        ("threading.Thread(target=time.sleep, args=(60,), daemon=True).start()", 3, False),
+    ],
+    ids=["alone", "no room", "a worker", "a thread"],
+)
+def test_a_side_of_a_first_pair_pauses_only_where_that_hides_nothing(tmp_path, company, room, pauses):
+    side = {"args": {}, "env": {}, "packages": [], "handover": None, "pauses": [2, 4], "needs_room": room}
+    node = Node(tmp_path, {"command": standin_beside(tmp_path, company)}, sides=[side])
+    assert node.process.wait(60) == 0
+    assert ('"kind": "end"' in node.text, '"kind": "pause"' in node.text) == (True, pauses)
+
+
+@pytest.mark.parametrize(
+    ("company", "helped"),
+    [("", False), ("subprocess.run('(while :; do :; done) &', shell=True)", True)],
+    ids=["alone", "a busy process that has left its parent"],
+)
+def test_work_beside_the_training_thread_is_seen(tmp_path, company, helped):
+    workload = {"command": standin_beside(tmp_path, company), "args": {"busy": 1}}
+    [rank] = Node(tmp_path, workload, steps=30).ok().ranks
+    assert rank.helper_share > 0.1 if helped else rank.helper_share < 0.01

@@ -270,5 +270,5 @@ def test_a_trial_is_planned_to_fit_the_budget():
     def jittery(launch):
         return {"startup": 40, "seconds": [luck.lognormvariate(-0.7, 0.3) for _ in range(launch.steps)]}
 
-    assert compare(jittery, jittery)[2][2].steps > 60
-    assert compare(jittery, jittery, decision={"budget": 500})[2][2].steps < 60
+    assert compare(jittery, jittery)[2][4].steps > 60
+    assert compare(jittery, jittery, decision={"budget": 700})[2][4].steps < 60

@@ -50,7 +50,8 @@ def sides(
         if not all_have_run or workload.origin or _NAMES_A_PORT.search(str((workload.command, workload.args))):
             return ()
     step = max((pair.before.step_time or 1 for pair in pairs), default=1)
-    alone = all(neighbours.worked_alone(run) for pair in pairs for run in (pair.baseline, pair.candidate))
+    runs = [run for pair in pairs for run in (pair.baseline, pair.candidate)]
+    alone = all(neighbours.worked_alone(run) and not run.ranks[0].children_memory for run in runs)
     burst = max(_BURST_STEPS_ALONE if alone else _BURST_STEPS, _BURST_SECONDS / step)
     bursts = [_bursts(measured, burst, place, len(order)) for place in range(len(order))]
     first = min((trial.slot.pair for trial in trials), default=None)
