@@ -1,8 +1,8 @@
 """A plain Trainer script on a small Llama and rows of varied length, with a fault planted by $PLANT.
 
 `steps:F` adds the share F to every step; `stall:F` adds F steps' time to every tenth; `worker:F` makes one of two
-data-loader workers take F steps' time for a batch; `memory:F` holds the share F more GPU or host memory;
-`modes:F` adds the share F to the steps of every second run.
+data-loader workers sleep F steps' time for a batch, and `worker-computing:F` compute for as long; `memory:F` holds the
+share F more GPU or host memory; `modes:F` adds the share F to the steps of every second run.
 """
 
 import os
@@ -36,6 +36,10 @@ class Rows(torch.utils.data.Dataset):
 def collate(rows):
     if KIND == "worker" and torch.utils.data.get_worker_info().id == 1:
         time.sleep(AMOUNT * usual_step.value)
+    elif KIND == "worker-computing" and torch.utils.data.get_worker_info().id == 1:
+        end = time.thread_time() + AMOUNT * usual_step.value
+        while time.thread_time() < end:
+            pass
     ids = torch.nn.utils.rnn.pad_sequence([row["input_ids"] for row in rows], batch_first=True)
     return {"input_ids": ids, "attention_mask": (ids > 0).long(), "labels": ids.masked_fill(ids == 0, -100)}
 

@@ -104,7 +104,8 @@ class Probe:
     def _decide_on_pauses(self, after_step: int) -> None:
         if after_step in self.settings["pauses"] and (room := self.settings.pop("needs_room", 0)):
             began = perf_counter()
-            if not turns.may_pause(self._device.type, room):
+            # A run so short that it goes to its end is timed whole, by a Trainer that knows of no pauses.
+            if not (self.settings["steps"] and turns.may_pause(self._device.type, room)):
                 self.settings["pauses"] = []
             self.leave_out(perf_counter() - began)
 

@@ -5,7 +5,7 @@ import pytest
 from fms_perf.trial import Handover
 from tests.made_trials import MIB, play, spec_of
 
-PROFILE = {"qualified": True, "frames": []}
+PROFILE = {"qualified": True, "frames": [], "steps": {"sites": [], "phases": {}}}
 
 
 def launched(seconds):
@@ -40,6 +40,10 @@ def profiled(candidate, **spec):
 def test_slower_steps_are_profiled_in_the_pair_that_settles_it():
     assert profiled({"step": 0.12}) == ({2}, False)
     assert profiled({}) == profiled({"step": 0.12}, decision={"profile": "never"}) == (set(), False)
+
+
+def test_a_profile_is_not_allowed_to_cost_the_deciding_pair_its_budget():
+    assert profiled({"step": 0.12}, decision={"budget": 50}) == (set(), True)
 
 
 @pytest.mark.parametrize("also", [{"memory": 800 * MIB}, {"rank": {"children_memory": MIB}}], ids=["memory", "workers"])

@@ -189,7 +189,7 @@ spec:
                     type: string}
                   parallel: {description: 'Pairs at once, each on its own nodes.', maximum: 64, minimum: 1, type: integer}
                   profile:
-                    description: Whether an unscored, profiled pair follows a slowdown.
+                    description: Whether the cause of a regression is sought.
                     enum: [on-regression, never]
                     type: string
                 x-kubernetes-preserve-unknown-fields: true

@@ -104,7 +104,7 @@ class PairedRuns:
         if pairs.warms_up_by_shape:
             rehearse.add("worst_batch")  # which bounds the shapes that are still to come
         steps = length.for_pair(rule, pairs, state.steps_needed, seconds_left if state.hangs_on_step_time else 0)
-        profiled = shortcuts.steps_to_profile(rule, state, pairs.scored) if self.is_explained else 0
+        profiled = shortcuts.steps_to_profile(rule, state, pairs.scored, seconds_left) if self.is_explained else 0
         return _Needs(candidate, pairs, steps, rehearse, profiled)
 
     def _wave(self, own: Sequence[Trial], first: int, width: int, seconds_left: float) -> Round:

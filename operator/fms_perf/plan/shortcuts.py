@@ -32,16 +32,18 @@ def handovers(rule: DecisionRule, trials: Sequence[Trial], pairs: Sequence[Pair]
     return quickest if max(seconds) - min(seconds) <= harmless else {}
 
 
-def steps_to_profile(rule: DecisionRule, state: Standing, pairs: Sequence[Pair]) -> int:
+def steps_to_profile(rule: DecisionRule, state: Standing, pairs: Sequence[Pair], seconds_left: float) -> int:
     """Those that the next pair makes under the profiler, after its scored ones.
 
-    None unless it will probably end with slower steps as the only thing to explain, and nothing else to try first.
+    0 unless it will probably end with slower steps as the only thing to explain, and nothing else to try first.
     """
     if rule.profile == "never" or rule.full or len(pairs) < MIN_PAIRS - 1 or "step_time" not in state.changes:
         return 0
     runs = [trial for pair in pairs for trial in (pair.baseline, pair.candidate)]
     # Loader workers can be profiled only from their start.
     if any(run.profile or not run.probed or run.ranks[0].children_memory for run in runs):
+        return 0
+    if seconds_left < sum(run.device_seconds for run in runs):  # a pair that the budget cuts short is lost
         return 0
     speed = state.changes["step_time"]
     ratios = [after / before for before, after in zip(speed.baseline_runs, speed.candidate_runs, strict=True)]

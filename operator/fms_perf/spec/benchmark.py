@@ -53,7 +53,7 @@ class DecisionRule(Model):
     parallel: int = Field(1, ge=1, le=64)
     """Pairs at once, each on its own nodes."""
     profile: Literal["on-regression", "never"] = "on-regression"
-    """Whether an unscored, profiled pair follows a slowdown."""
+    """Whether the cause of a regression is sought."""
 
 
 class ConcurrentModel(Model):

@@ -61,8 +61,11 @@ def pair(ends: Ends, explained: Sequence[str], number: int) -> tuple[Trial, Tria
 
 
 def _profiled_after_its_steps(baseline: Sequence[Trial], candidate: Sequence[Trial]) -> tuple[Trial, Trial] | None:
-    partners = {trial.slot.pair: trial for trial in candidate if trial.profile}
-    return next(((t, partners[t.slot.pair]) for t in baseline if t.profile and t.slot.pair in partners), None)
+    before, after = (
+        {trial.slot.pair: trial for trial in side if trial.profile and trial.profile.get("steps")}
+        for side in (baseline, candidate)
+    )
+    return next(((before[number], after[number]) for number in before if number in after), None)
 
 
 def _with_peaks(ends: Ends, memories: Sequence[str], scored: Sequence[Trial]) -> set[str]:
