@@ -1,10 +1,13 @@
 """A plain Trainer script on a small Llama and rows of varied length, with a fault planted by $PLANT.
 
-`steps:F` adds the share F to every step; `stall:F` adds F steps' time to every tenth; `worker:F` makes one of two
+`steps:F` adds the share F to every step; `stall:F` adds F steps' time to every tenth; `worker:F` makes one of $WORKERS
 data-loader workers sleep F steps' time for a batch, and `worker-computing:F` compute for as long; `memory:F` holds the
 share F more GPU or host memory; `modes:F` adds the share F to the steps of every second run.
+
+With $STEPS it makes so many, and prints what they took: the truth, as measured without fms-perf.
 """
 
+import json
 import os
 import resource
 import statistics
@@ -19,6 +22,7 @@ OUTPUT, SEED = sys.argv[1], int(sys.argv[2])
 KIND, _, AMOUNT = os.environ.get("PLANT", "").partition(":")
 AMOUNT = float(AMOUNT or 0)
 WORKERS = int(os.environ.get("WORKERS", 0))
+STEPS, WARM_UP = int(os.environ.get("STEPS", -1)), 100
 HIDDEN, LAYERS, LONGEST = (1024, 5, 1024) if torch.cuda.is_available() else (128, 2, 96)
 usual_step = Value("d", 0.0)  # shared with the workers
 
@@ -44,6 +48,10 @@ def collate(rows):
     return {"input_ids": ids, "attention_mask": (ids > 0).long(), "labels": ids.masked_fill(ids == 0, -100)}
 
 
+def peak_memory():
+    return torch.cuda.max_memory_allocated() or 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
 class Plant(TrainerCallback):
     times = []
 
@@ -60,8 +68,12 @@ class Plant(TrainerCallback):
         elif KIND == "stall" and state.global_step % 10 == 0:
             time.sleep(AMOUNT * usual_step.value)
         elif KIND == "memory" and state.global_step == 3:
-            peak = torch.cuda.max_memory_allocated() or 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-            self.held = torch.ones(int(AMOUNT * peak), dtype=torch.uint8, device=args.device)
+            self.held = torch.ones(int(AMOUNT * peak_memory()), dtype=torch.uint8, device=args.device)
+        if state.global_step == WARM_UP:
+            self.warm = time.perf_counter()
+        elif state.global_step == STEPS:
+            step_time = (time.perf_counter() - self.warm) / (STEPS - WARM_UP)
+            print("truth", json.dumps({"step_time": step_time, "memory": peak_memory()}))
 
 
 torch.set_num_threads(1)
@@ -77,6 +89,7 @@ config = LlamaConfig(
 arguments = TrainingArguments(
     OUTPUT,
     num_train_epochs=1,
+    max_steps=STEPS,
     per_device_train_batch_size=4,
     seed=SEED,
     save_strategy="no",

@@ -1,28 +1,26 @@
 """Verdicts on real training: identical variants, and planted faults.
 
-python -m benchmarks.real_verdicts [--identical 30] [--jobs 1] [--truth] [--environment transformers==4.40.2]
+python -m benchmarks.real_verdicts [--identical 30] [--jobs 1] [--truth 6] [--environment transformers==4.40.2]
 
-For identical variants it also gives the bias by order. `--truth` measures each fault again in long runs, with no pause.
+For identical variants it also gives the bias by order. `--truth` measures each fault in so many pairs of long runs.
+$WORKERS is the number of loader workers where one of them is slow.
 """
 
 import argparse
 import math
 import statistics
-import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks import planted
 
 PLANTS = ("steps:0.1", "stall:1.5", "worker:2.6", "worker-computing:2.6", "memory:0.2", "modes:0.8")
-LONG_RUNS = ("--max-runs=1", "--set=decision.steps=600")
-"""A command's first pair has a job for each side."""
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--identical", type=int, default=30)
 parser.add_argument("--plants", nargs="*", default=PLANTS)
 parser.add_argument("--jobs", type=int, default=1)
-parser.add_argument("--truth", action="store_true")
+parser.add_argument("--truth", type=int, default=0)
 parser.add_argument("--environment", default=planted.DEFAULT_ENVIRONMENT)
 options = parser.parse_args()
 second_over_first = []
@@ -35,9 +33,9 @@ def compare(plant):
         for number, pair in trials.sort_values("variant").groupby("pair"):
             before, after = pair["step_time"]
             second_over_first.append(math.log(after / before) * (-1) ** number)
-    elif options.truth:
-        print(f"  in a long run: {planted.describe(planted.run(options.environment, ['', plant], *LONG_RUNS)[0])}")
-        sys.stdout.flush()
+    elif options.truth and not plant.startswith("modes"):
+        change, error = planted.true_change(options.environment, plant, options.truth)
+        print(f"  without fms-perf: {change:+.1%} (standard error {error:.1%})", flush=True)
     return plant or "identical", result["verdict"]
 
 

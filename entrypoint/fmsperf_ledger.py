@@ -12,6 +12,7 @@ import json
 import math
 from typing import Any, Callable
 
+import fmsperf_loader
 import fmsperf_memory
 from fmsperf_company import Helpers
 from fmsperf_meters import HostMeter
@@ -47,10 +48,14 @@ class Ledger:
         self._helpers: Helpers | None = None
         self._entries: list[Entry] = []
         self._requested: tuple[list[Entry], Any] = [], None
-        self._due = 0.0
+        self._due = self._warm_since = 0.0
+        self._last: dict[str, Any] = {"step": 0}
 
     def add(self, record: dict[str, Any], tokens: list[Any], losses: list[Any]) -> None:
         record.update(self._memory(record["step"]) or ())
+        self._last = record
+        if record["step"] == FIRST_STEPS:
+            self._warm_since = record["ended"]
         self._entries.append((record, {"tokens": tokens, "loss": losses}))
         if record["ended"] >= self._due or record["step"] <= FIRST_STEPS:
             self._due = record["ended"] + INTERVAL_SECONDS
@@ -70,7 +75,12 @@ class Ledger:
     def peaks(self) -> None:
         self._meter.look_at_children()
         beside = {"spare_host_memory": fmsperf_memory.spare(), "helper_share": self._helpers and self._helpers.share()}
-        emit("peaks", rank=self._rank, **beside, **self._meter.peaks())
+        emit("peaks", rank=self._rank, loader_pace=self._loader_pace(), **beside, **self._meter.peaks())
+
+    @optional
+    def _loader_pace(self) -> float | None:
+        steps = self._last["step"] - FIRST_STEPS
+        return fmsperf_loader.pace(self._warm_since, self._last["ended"], steps) if steps > 0 else None
 
     @optional
     def _memory(self, step: int) -> dict[str, Any]:

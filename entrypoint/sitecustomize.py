@@ -19,6 +19,7 @@ PATCHES = {
     "transformers.modeling_utils": [("fmsperf_model", "patch_loading")],
     "datasets.arrow_dataset": [("fmsperf_preparation", "watch")],
     "torch": [("fmsperf_turns", "pause_before_the_model"), ("fmsperf_probe_loop", "attach")],
+    "torch.utils.data.dataloader": [("fmsperf_loader", "watch")],
     "deepspeed.runtime.engine": [("fmsperf_probe_loop", "attach_deepspeed")],
 }
 

@@ -89,6 +89,8 @@ class Rank(Record):
     """What the machine, or the pod's limit, still had free beside it."""
     helper_share: float | None = None
     """During its steps, the CPU time of the trial's other threads and processes over that of the training thread."""
+    loader_pace: float | None = None
+    """The seconds that the data loader's workers take for one step's batches."""
     allocator: dict[str, int] = {}
     """Counters of torch's CUDA allocator at the end, such as `num_device_free`."""
     compilations: int | None = None

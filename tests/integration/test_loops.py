@@ -116,3 +116,28 @@ train.main()
 """
     measured = Node(tmp_path, {"command": script(tmp_path, START + text)}, python=python).ok()
     assert (measured.planned_steps, measured.ranks[0].tokens) == (1000, [100] * 5)
+
+
+SLOW_WORKER = """
+class Rows(torch.utils.data.{kind}):
+    def __len__(self):
+        return 400
+    def __getitem__(self, _):
+        time.sleep(0.2 * (torch.utils.data.get_worker_info().id == 1))
+        return {{"input_ids": torch.ones(3, dtype=int)}}
+    def __iter__(self):
+        return map(self.__getitem__, range(100))
+
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+for number, batch in enumerate(torch.utils.data.DataLoader(Rows(), num_workers=4), 1):
+    loss_of(batch).backward()
+    if number % 2 == 0:
+        optimizer.step()
+"""
+
+
+@pytest.mark.parametrize("kind", ["Dataset", "IterableDataset"])
+def test_the_slowest_loader_worker_gives_the_pace(tmp_path, python, kind):
+    command = script(tmp_path, START + SLOW_WORKER.format(kind=kind))
+    [rank] = Node(tmp_path, {"command": command}, python=python, steps=15).ok().ranks
+    assert 0.09 < rank.loader_pace < 0.2  # 0.2 s for four batches, of which a step takes two

@@ -89,7 +89,7 @@ def of(run: Measurement, steps: slice | None = None) -> Figures:
     steps = steps or window(run)
     seconds = step_seconds(run)
     rate = run.metrics.get("train_steps_per_second")
-    step_time = _mean(seconds[steps]) or (1 / rate if rate else None)
+    step_time = max(_mean(seconds[steps]) or 0, loader_pace(run)) or (1 / rate if rate else None)
     losses = [loss for rank in run.ranks for loss in rank.loss[steps] if loss is not None]
     measured = {
         "step_time": step_time,
@@ -113,6 +113,26 @@ def of(run: Measurement, steps: slice | None = None) -> Figures:
         measured["run_time"] = run.placement.finished - run.placement.started - ours
     positive: dict[str, Any] = {name: value for name, value in measured.items() if value and value > 0}
     return Figures(**positive).projected_as(Projection.of(run, planned, parts))
+
+
+def loader_pace(run: Measurement) -> float:
+    """The time that no step of the full run can beat, once the batches fetched ahead are used up. 0 if there is none.
+
+    A run that went to its end has used them up. And in one that took turns, a fetch may have lasted through a pause.
+    """
+    paces = [rank.loader_pace for rank in run.ranks if rank.loader_pace]
+    return max(paces) if paces and not (run.took_turns_from or ran_to_its_end(run)) else 0
+
+
+def loader_share(run: Measurement) -> float:
+    """Its pace over the step time. Near 1, the loader is what the steps wait for."""
+    pace = loader_pace(run)
+    return pace and pace / (of(run).step_time or pace)
+
+
+def wait_to_come(run: Measurement, steps: slice) -> float:
+    """What waiting for the loader will add to each of these steps."""
+    return max(0.0, loader_pace(run) - (_mean(step_seconds(run)[steps]) or 0))
 
 
 def of_one_side(runs: Sequence[Figures]) -> list[Figures]:

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from fms_perf import units
-from fms_perf.judge.measuring.figures import USUAL_STEPS, Figures
+from fms_perf.judge.measuring.figures import USUAL_STEPS, Figures, wait_to_come
 from fms_perf.judge.measuring.growth import LONG_ENOUGH, WHOLE_STEP, Growth, Line
 from fms_perf.judge.measuring.pair import Pair
 from fms_perf.result.changes import Finding
@@ -78,7 +78,8 @@ class Trend:
         if self.metric != "step_time" or self.is_open or not (growth and usual):
             return candidate
         left = max(0, self.planned - pair.steps.stop)
-        added = left * growth.end_above_mean + (growth.lately.slope * left**2 / 2 if self.slope else 0)
+        counted = wait_to_come(pair.candidate, pair.steps) / usual
+        added = left * (growth.end_above_mean - counted) + (growth.lately.slope * left**2 / 2 if self.slope else 0)
         return candidate.projected_as(candidate.projection.with_timed(slowing=max(0.0, usual * added)))
 
 

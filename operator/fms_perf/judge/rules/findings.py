@@ -18,6 +18,7 @@ _NEXT_STEPS = {
 }
 # Losses of the same batches differ by rounding, dropout and initialisation, but not by this much.
 _SAME_LOSS = 0.02
+_LOADER_BOUND = 0.95
 
 
 def nothing_trained(variant: str, run: Measurement) -> Finding | None:
@@ -50,6 +51,13 @@ def about(variant: str, trials: Sequence[Trial]) -> Iterator[Finding]:
             kind="gpu-not-used",
             message=f"{variant} was given a GPU but trained on the CPU.",
             next_step="Check that its torch is a CUDA build that suits the node's driver.",
+        )
+    if trials and statistics.median(map(figures.loader_share, trials)) > _LOADER_BOUND:
+        pace = units.duration(statistics.median(map(figures.loader_pace, trials)))
+        yield Finding(
+            kind="loader-bound",
+            message=f"The data loader of {variant} sets its pace: the workers take {pace} for a step's batches.",
+            next_step="Make loading cheaper, or give it more workers and CPUs.",
         )
     stragglers = [_straggler(trial) for trial in trials]
     if len({found and found[0] for found in stragglers}) == 1 and (found := stragglers[0]):
