@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import gc
 import itertools
 from collections.abc import Iterator
 from typing import Any
@@ -12,6 +11,7 @@ import torch
 from torch.utils.data import Dataset, DistributedSampler, IterableDataset, RandomSampler, Sampler, get_worker_info
 from transformers import Trainer, TrainerCallback
 
+import fmsperf_garbage as garbage
 import fmsperf_preparation as preparation
 from fmsperf_examples import IGNORED, Examples
 from fmsperf_order import Skips
@@ -19,7 +19,6 @@ from fmsperf_records import Failure
 
 # Beyond this, a full run tokenises as it goes instead of holding every row.
 MOST_PREPARED = 200_000
-MANY_NEW_OBJECTS = 20_000
 
 
 class Feed(Dataset):  # type: ignore[misc]
@@ -96,9 +95,7 @@ class EpochTracker(TrainerCallback):  # type: ignore[misc]
         self._ranges = dict(feed.skips.ranges)
 
     def on_train_begin(self, *_: Any, **__: Any) -> None:
-        if gc.get_count()[0] > MANY_NEW_OBJECTS:  # Some releases of the Trainer have just collected.
-            gc.collect()  # Otherwise the first full collection would stall a measured step.
-        gc.enable()
+        garbage.before_training()
 
     def on_epoch_begin(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
         self.epoch = state.global_step // self._steps_an_epoch

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import difflib
-import gc
 import os
 import sys
 from typing import Any
 
 import fmsperf_defaults as defaults
+import fmsperf_garbage as garbage
+import fmsperf_turns as turns
 from fmsperf_examples import Examples, tokenizer_of
 from fmsperf_order import Skips
 from fmsperf_preparation import PHASE
@@ -28,6 +29,8 @@ def build(settings: dict[str, Any]) -> Any:
 
     from fmsperf_feed import Feed, OrderedTrainer
 
+    turns.import_ahead()
+    garbage.after_imports()
     phases.end("imports")
     workload, given = settings["workload"], defaults.arguments(settings)
     args = _training_arguments({key: value for key, value in given.items() if key not in OWN})
@@ -114,7 +117,7 @@ def _with_adapter(model: Any, given: dict[str, Any], args: Any) -> Any:
 
 def main() -> int:
     os.environ.setdefault("USE_TORCH", "1")  # Otherwise transformers imports TensorFlow and JAX where it finds them.
-    gc.disable()  # Until training begins. Imports make a million objects and no garbage.
+    garbage.before_imports()
     try:
         build(read_settings()).train()
     except Failure as failure:

@@ -68,14 +68,19 @@ def _is_our_turn() -> bool:
     return False
 
 
+def import_ahead() -> None:
+    """What the first optimizer would import. It takes a second."""
+    with suppress(Exception):
+        __import__("torch._dynamo")
+
+
 def pause_before_the_model(torch: Any) -> None:
     """Imports need no device and little memory, so sides that cannot train side by side can still share those."""
     register = getattr(torch.nn.modules.module, "register_module_parameter_registration_hook", None)
 
     def at_a_weight(*_: Any) -> None:
         if not _paused_after:
-            with suppress(Exception):
-                __import__("torch._dynamo")  # The first optimizer would, and it takes a second.
+            import_ahead()
             pause(BEFORE_THE_MODEL)
 
     if register and BEFORE_THE_MODEL in read_settings()["pauses"]:
