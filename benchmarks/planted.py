@@ -2,7 +2,6 @@
 
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -32,23 +31,20 @@ def run(environment, plants, *flags, program=sys.executable):
         return json.loads(done.stdout), fms_perf.load(results)
 
 
-def true_change(environment, plant, pairs):
-    """What the plant adds in long runs without fms-perf, and the standard error of that."""
+def true_change(environment, plant, seed):
+    """What the plant adds in a pair of long runs without fms-perf."""
     made = environments.for_variant(Variant(name="plain", **_where(environment)))
     env = os.environ | _workers([plant]) | {"PYTHONPATH": str(made.overlay or ""), "STEPS": str(LONG_RUN)}
 
-    def measure(own, seed):
+    def measure(own):
         with tempfile.TemporaryDirectory() as output:
             command = [made.python, TRAINER, output, str(seed)]
             done = subprocess.run(command, env=env | {"PLANT": own}, capture_output=True, text=True, check=True)
         figures = json.loads(done.stdout.partition("truth ")[2].splitlines()[0])
         return figures["memory" if plant.startswith("memory") else "step_time"]
 
-    changes = []
-    for pair in range(pairs):
-        took = {own: measure(own, pair) for own in ["", plant][:: -1 if pair % 2 else 1]}
-        changes.append(took[plant] / took[""] - 1)
-    return statistics.fmean(changes), statistics.stdev(changes) / pairs**0.5
+    took = {own: measure(own) for own in ["", plant][:: -1 if seed % 2 else 1]}
+    return took[plant] / took[""] - 1
 
 
 def _where(environment):

@@ -2,14 +2,15 @@
 
 python -m benchmarks.real_verdicts [--identical 30] [--jobs 1] [--truth 6] [--environment transformers==4.40.2]
 
-For identical variants it also gives the bias by order. `--truth` measures each fault in so many pairs of long runs.
+For identical variants it also gives the bias by order. With `--truth`, each fault is compared so many times, in turn
+with a pair of long runs without fms-perf, since its true size drifts with the machine.
 $WORKERS is the number of loader workers where one of them is slow.
 """
 
 import argparse
 import math
 import statistics
-from collections import Counter
+from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks import planted
@@ -23,7 +24,11 @@ parser.add_argument("--jobs", type=int, default=1)
 parser.add_argument("--truth", type=int, default=0)
 parser.add_argument("--environment", default=planted.DEFAULT_ENVIRONMENT)
 options = parser.parse_args()
-second_over_first = []
+second_over_first, found, true = [], defaultdict(list), defaultdict(list)
+
+
+def mean_of(values):
+    return f"{statistics.fmean(values):+.2%} (standard error {statistics.stdev(values) / math.sqrt(len(values)):.2%})"
 
 
 def compare(plant):
@@ -33,15 +38,18 @@ def compare(plant):
         for number, pair in trials.sort_values("variant").groupby("pair"):
             before, after = pair["step_time"]
             second_over_first.append(math.log(after / before) * (-1) ** number)
-    elif options.truth and not plant.startswith("modes"):
-        change, error = planted.true_change(options.environment, plant, options.truth)
-        print(f"  without fms-perf: {change:+.1%} (standard error {error:.1%})", flush=True)
+    else:
+        metric = "host_memory" if plant.startswith("memory") else "step_time"
+        metrics = result["comparisons"][0]["metrics"]
+        found[plant].append(metrics.get(metric.replace("host", "gpu"), metrics[metric])["change"])
+        if options.truth and not plant.startswith("modes"):
+            true[plant].append(planted.true_change(options.environment, plant, len(found[plant])))
     return plant or "identical", result["verdict"]
 
 
 with ThreadPoolExecutor(options.jobs) as pool:
-    print(Counter(pool.map(compare, [*options.plants, *[""] * options.identical])))
+    print(Counter(pool.map(compare, [*options.plants * max(1, options.truth), *[""] * options.identical])))
+for plant in true if options.truth > 1 else ():
+    print(f"{plant}: found {mean_of(found[plant])}, in long runs {mean_of(true[plant])}")
 if len(second_over_first) > 1:
-    error = statistics.stdev(second_over_first) / math.sqrt(len(second_over_first))
-    bias = f"{statistics.fmean(second_over_first):+.2%} (standard error {error:.2%})"
-    print(f"The second of a pair against the first: {bias}, over {len(second_over_first)} pairs")
+    print(f"The second of a pair against the first: {mean_of(second_over_first)}, over {len(second_over_first)} pairs")
