@@ -48,10 +48,11 @@ def watch(dataloader: Any) -> None:
     def counted(batches: Any) -> Any:
         batch = draw(batches)
         if workers := getattr(batches, "_workers", None):
-            loader = _loaders[id(batches._dataset)]
-            loader.draws.append(time.time())
-            if workers[0].pid not in loader.workers:
-                loader.workers.update((worker.pid, place) for place, worker in enumerate(workers))
+            with suppress(AttributeError):  # A subclass whose workers are no processes must still train.
+                loader = _loaders[id(batches._dataset)]
+                loader.draws.append(time.time())
+                if workers[0].pid not in loader.workers:
+                    loader.workers.update((worker.pid, place) for place, worker in enumerate(workers))
         return batch
 
     dataloader._BaseDataLoaderIter.__next__ = counted
