@@ -159,6 +159,12 @@ class Measurement(Record):
     ranks: list[Rank] = []
     """From the probe, or from per-step lines of another trainer. Ordered by rank."""
     probed: bool = False
+    method: int = 0
+    """The revision of the probe's way of measuring. 0 for other trainers' logs, and for releases that stated none."""
+    attached: dict[str, bool] = {}
+    """For each of the probe's patches whose target was imported, whether it took hold."""
+    probe_error: str | None = None
+    """An error in our own code that cost the trial its figures. It says nothing about the variant."""
     planned_steps: int | None = None
     """Optimizer steps of the full run."""
     phases: dict[str, float] = {}
