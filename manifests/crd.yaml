@@ -247,8 +247,10 @@ spec:
                       additionalProperties: {type: string}
                   trainingRuntime: {maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$', type: string, description: 'An
                       existing runtime for `trainjob`. By default each job gets its own, or else `torch-distributed`.'}
-                  gpuResource: {description: What `gpus` counts., maxLength: 317, pattern: '^[a-z0-9.-]+/[A-Za-z0-9._-]+$',
-                    type: string}
+                  originRuntime: {pattern: '^(Cluster)?TrainingRuntime/[a-z0-9]([-a-z0-9.]*[a-z0-9])?$', type: string, description: 'The
+                      runtime of `workload.origin`, as KIND/NAME. Trials use it if you may not create one.'}
+                  gpuResource: {description: 'What `gpus` counts. With `claims`, the GPUs come from podTemplate''s resource
+                      claims (DRA).', maxLength: 317, pattern: '^([a-z0-9.-]+/[A-Za-z0-9._-]+|claims)$', type: string}
                   autoscaled: {description: Wait for new nodes when a pod fits none., type: boolean}
                   hold: {description: 'Keep the first failed pod running, for `oc rsh`.', type: boolean}
                 x-kubernetes-preserve-unknown-fields: true
@@ -345,8 +347,8 @@ spec:
       : '''') : '''') + (has(object.spec.sweep) ? object.spec.sweep.filter(key, !(key in [''target'', ''better'', ''report'',
       ''base'', ''repeats'', ''words''])).map(key, '' spec.sweep.'' + key).join() : '''') + (has(object.spec.bisect) ? object.spec.bisect.filter(key,
       !(key in [''until'', ''git''])).map(key, '' spec.bisect.'' + key).join() : '''') + (has(object.spec.cluster) ? object.spec.cluster.filter(key,
-      !(key in [''queue'', ''cacheClaim'', ''hubTokenSecret'', ''configMaps'', ''trainingRuntime'', ''gpuResource'', ''autoscaled'',
-      ''hold''])).map(key, '' spec.cluster.'' + key).join() : '''')'}
+      !(key in [''queue'', ''cacheClaim'', ''hubTokenSecret'', ''configMaps'', ''trainingRuntime'', ''originRuntime'', ''gpuResource'',
+      ''autoscaled'', ''hold''])).map(key, '' spec.cluster.'' + key).join() : '''')'}
   validations:
   - {expression: variables.unknown == '', messageExpression: '''unknown field:'' + variables.unknown'}
 ---

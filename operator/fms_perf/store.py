@@ -166,7 +166,7 @@ def open_run(
                 write(run.path / "benchmark.json", json.dumps(redacted_document(document), indent=2))
             yield run
         finally:
-            if not (run_id or run.finished or any(run.trial_folder.iterdir())):
+            if not (run_id or (run.path / "report.html").exists() or any(run.trial_folder.iterdir())):
                 shutil.rmtree(run.path, ignore_errors=True)
             lock.release()
         return

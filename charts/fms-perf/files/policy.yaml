@@ -28,8 +28,8 @@ spec:
       : '''') : '''') + (has(object.spec.sweep) ? object.spec.sweep.filter(key, !(key in [''target'', ''better'', ''report'',
       ''base'', ''repeats'', ''words''])).map(key, '' spec.sweep.'' + key).join() : '''') + (has(object.spec.bisect) ? object.spec.bisect.filter(key,
       !(key in [''until'', ''git''])).map(key, '' spec.bisect.'' + key).join() : '''') + (has(object.spec.cluster) ? object.spec.cluster.filter(key,
-      !(key in [''queue'', ''cacheClaim'', ''hubTokenSecret'', ''configMaps'', ''trainingRuntime'', ''gpuResource'', ''autoscaled'',
-      ''hold''])).map(key, '' spec.cluster.'' + key).join() : '''')'}
+      !(key in [''queue'', ''cacheClaim'', ''hubTokenSecret'', ''configMaps'', ''trainingRuntime'', ''originRuntime'', ''gpuResource'',
+      ''autoscaled'', ''hold''])).map(key, '' spec.cluster.'' + key).join() : '''')'}
   validations:
   - {expression: variables.unknown == '', messageExpression: '''unknown field:'' + variables.unknown'}
 ---

@@ -24,6 +24,8 @@ class Choice:
     """For `trainjob`: an existing one, in place of one for each job."""
     passed_over: dict[str, str] = field(default_factory=dict)
     """Why each of the backends before it would not do."""
+    as_written: bool = False
+    """The namespace admits the pod of a copied job without our restrictions."""
 
     def __str__(self) -> str:
         runtime = f" with the runtime {self.runtime.name}" if self.runtime else ""
