@@ -10,17 +10,18 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, RootModel, ValidationError
 
 from fms_perf.errors import RunError, UsageError
-from fms_perf.redaction import redacted_document
+from fms_perf.redaction import own, redacted_document
+from fms_perf.redaction.shapes import PRIVATE
 from fms_perf.result.model import Result
 from fms_perf.spec.benchmark import Benchmark
 from fms_perf.trial import GpuSeries, Trial
@@ -30,12 +31,14 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 _Stored = TypeVar("_Stored", bound=BaseModel)
+_PRIVATE_TEXTS, _OWNER_ONLY = "private.json", 0o600
 
 
-def write(path: Path, text: str) -> None:
+def write(path: Path, text: str, mode: int = 0o666) -> None:
     """Replaces a file whole or not at all."""
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
     try:
+        partial.touch(mode)
         with partial.open("w", encoding="utf-8") as file:
             file.write(text)
             file.flush()
@@ -55,6 +58,13 @@ def read(path: Path, model: type[_Stored]) -> _Stored | None:
     except (OSError, ValidationError):
         log.warning("Skipping %s: it is damaged, or was written by a later fms-perf.", path)
         return None
+
+
+def with_private_texts(document: Any, folder: Path) -> Any:
+    """A stored Benchmark document with the user's own command, files and pod, if this user may read them."""
+    path = folder / _PRIVATE_TEXTS
+    texts = read(path, RootModel[dict[str, str]]) if PRIVATE in str(document) and os.access(path, os.R_OK) else None
+    return own.restored(document, texts.root) if texts else document
 
 
 @dataclass(frozen=True)
@@ -85,7 +95,8 @@ class Run:
             return True
 
     def benchmark(self) -> Benchmark | None:
-        return read(self.path / "benchmark.json", Benchmark)
+        stored = read(self.path / "benchmark.json", Benchmark)
+        return stored and Benchmark.model_validate(with_private_texts(stored.document(), self.path))
 
     def result(self) -> Result | None:
         return read(self.path / "result.json", Result)
@@ -106,6 +117,13 @@ class Run:
 
     def add(self, trial: Trial) -> None:
         write(self.trial_folder / f"{trial.name}.json", trial.model_dump_json())
+        self.make_private(f"{trial.name}.*log")
+
+    def make_private(self, logs: str = "**/*.log") -> None:
+        """Leaves what may hold secrets to its owner."""
+        for path in *self.path.glob(_PRIVATE_TEXTS), *self.trial_folder.glob(logs):
+            with suppress(OSError):  # another user's file, or a volume without modes
+                path.chmod(_OWNER_ONLY)
 
     def add_gpu_metrics(self, trial: Trial, series: list[GpuSeries]) -> None:
         write(self.trial_folder / f"{trial.name}.dcgm", RootModel[list[GpuSeries]](series).model_dump_json())
@@ -163,9 +181,13 @@ def open_run(
             raise RunError(f"Cannot store results in {results}: {error.strerror}. Choose --results.") from None
         try:
             if not (run.path / "benchmark.json").exists():
-                write(run.path / "benchmark.json", json.dumps(redacted_document(document), indent=2))
+                public, texts = own.withheld(redacted_document(document))
+                if texts:
+                    write(run.path / _PRIVATE_TEXTS, json.dumps(texts, indent=2), _OWNER_ONLY)
+                write(run.path / "benchmark.json", json.dumps(public, indent=2))
             yield run
         finally:
+            run.make_private()
             if not (run_id or (run.path / "report.html").exists() or any(run.trial_folder.iterdir())):
                 shutil.rmtree(run.path, ignore_errors=True)
             lock.release()

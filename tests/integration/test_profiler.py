@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 
+from fms_perf import redaction
 from fms_perf.backends import environments
 from fms_perf.judge.causes import lines
 from fms_perf.result.changes import Finding, MetricChange
@@ -82,8 +83,8 @@ def test_planted_lines_come_first_and_a_scripts_arguments_can_be_overridden(prof
         "checkpoint": first_cause("full_run_time", *sides, part="checkpoints"),
     }
     for fault, cause in causes.items():
-        assert cause.source == FAULTY.read_text().splitlines()[cause.line - 1].strip()
-        assert cause.source.endswith(f"# {fault}")
+        line = FAULTY.read_text().splitlines()[cause.line - 1].strip()
+        assert line.endswith(f"# {fault}") and cause.source == redaction.source_line(line)
     assert values.items() <= sides[1].arguments.items()
 
 

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from pydantic import RootModel
 
 from fms_perf import store
 from fms_perf.result.model import Result
@@ -32,7 +33,7 @@ def comparison(results, name="shared"):
 
 
 def assert_whole(results):
-    models = {"benchmark.json": Benchmark, "result.json": Result}
+    models = {"benchmark.json": Benchmark, "result.json": Result, "private.json": RootModel[dict[str, str]]}
     for path in results.rglob("*.json"):
         models.get(path.name, Trial).model_validate_json(path.read_bytes())
     assert not list(results.rglob(".*.json.*"))

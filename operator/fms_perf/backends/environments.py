@@ -25,7 +25,7 @@ from fms_perf.clients import git
 from fms_perf.clients.releases import uv_environment
 from fms_perf.errors import UsageError
 from fms_perf.plan.bisect.overlays import GitSource
-from fms_perf.redaction import redacted
+from fms_perf.redaction import redacted, shapes
 from fms_perf.spec.variant import Variant
 
 log = logging.getLogger(__name__)
@@ -197,8 +197,8 @@ def _pins(python: Path, packages: Packages, preferred: str, *, fresh: bool) -> s
 
 
 def _remembered(kind: str, packages: Packages, answer: Callable[[], str], *key: str) -> str:
-    """The index is asked once about exact versions, and each time about ranges."""
-    if not all(map(_is_exact, packages)):
+    """The index is asked once about exact versions, and each time about ranges and about addresses with a login."""
+    if not all(map(_is_exact, packages)) or any(shapes.credentials("\n".join([*packages, *key]))):
         return answer()
     name = f"{kind}-{_digest(os.path.realpath(sys.executable), *key, *packages)}"
     return _once(name, lambda path: path.write_text(answer())).read_text()

@@ -181,6 +181,7 @@ class BenchmarkFlags:
 
     def from_file(self, name: str, variants: list[str] | None = None) -> "Benchmark":
         """The Benchmark in a file. Variants that are named on the command line replace its own."""
+        from fms_perf import store
         from fms_perf.spec import files, variant, yaml_values
 
         try:
@@ -188,7 +189,7 @@ class BenchmarkFlags:
                 data = file.read(yaml_values.MAX_BYTES + 1)
         except OSError as error:
             raise UsageError(f"Cannot read {name}: {error.strerror}.") from None
-        document = files.read_document(data, name)
+        document = store.with_private_texts(files.read_document(data, name), Path(name).parent)
         if variants:
             document.setdefault("spec", {})["variants"] = variant.from_arguments(variants)
         return self.benchmark(document, name)

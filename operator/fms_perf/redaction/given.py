@@ -24,6 +24,7 @@ _FIELDS: dict[Holds, str] = {
     "structure": "apiVersion kind backend repository image trainer decision bisect valueFrom hubTokenSecret",
 }
 _HOLDS = {field: holds for holds, fields in _FIELDS.items() for field in fields.split()}
+_OWN = {"command", "files", "configMaps", "config_maps", "podTemplate", "pod_template"}
 _LABELS = {"name", "image", "repository", "python", "packages", "model", "source"}
 _DEEPEST = 64
 
@@ -61,6 +62,13 @@ class Place:
     holds: Holds = "text"
     name: str = ""
     varied: bool = False
+    own: bool = False
+    """In the user's command, files or pod."""
+
+    @property
+    def is_text_of_user(self) -> bool:
+        """In a part of those that a program may quote."""
+        return self.own and self.holds in ("command", "files", "args")
 
     def below(self, key: Any, parent: Mapping[Any, Any]) -> Self:
         """The place of a mapping's value. A key may be a path, as in a matrix."""
@@ -71,12 +79,13 @@ class Place:
         place = self
         for part in str(key).split(".")[:_DEEPEST]:
             holds = _HOLDS.get(part, "text") if place.holds == "text" else place.holds
-            place = type(self)(holds, part, place.varied or part in ("matrix", "words"))
+            own = place.own or (place.holds == "text" and part in _OWN)
+            place = type(self)(holds, part, place.varied or part in ("matrix", "words"), own)
         return place
 
 
 def secrets_in(document: Any) -> Iterator[Secret]:
-    for place, value in _values(document):
+    for place, value in values(document):
         secrets = _in_words(value) if isinstance(value, list) else _in_value(place, str(value))
         for secret in secrets:
             if not _SWITCH.fullmatch(secret.value) and not shapes.is_stand_in(secret.value):
@@ -84,21 +93,25 @@ def secrets_in(document: Any) -> Iterator[Secret]:
 
 
 def lost_settings(document: Any) -> list[str]:
-    """The variables that a stored Benchmark has only a blank for, although their names do not call them secrets."""
-    blanked = (place for place, value in _values(document) if re.fullmatch(r"\*\*\*\d*", str(value)))
-    return [place.name for place in blanked if place.holds == "env" and not shapes.names_a_secret(place.name)]
+    """What a stored Benchmark lacks: private texts, and the variables whose names do not call them secrets."""
+    return [
+        place.name
+        for place, value in values(document)
+        if str(value).startswith(shapes.PRIVATE)
+        or (place.holds == "env" and re.fullmatch(r"\*\*\*\d*", str(value)) and not shapes.names_a_secret(place.name))
+    ]
 
 
 def labels_in(document: Any) -> list[str]:
     """The names of variants, images, packages and models, which every report shows."""
     return [
         value
-        for place, value in _values(document)
+        for place, value in values(document)
         if isinstance(value, str) and place.holds in ("text", "structure") and place.name in _LABELS
     ]
 
 
-def _values(document: Any) -> Iterator[tuple[Place, Any]]:
+def values(document: Any) -> Iterator[tuple[Place, Any]]:
     """Each text and whole number, and each list of words that is a command line, in order. It does not recurse, and
     passes a shared part once for each place, so it bears a document that has not been checked."""
     pending, seen = [(Place(), document)], set()
@@ -175,7 +188,7 @@ def _in_words(words: Sequence[str]) -> Iterator[Secret]:
             before, word = name, value
             name, equals, value = word.partition("=")
         if re.fullmatch("-[a-z]{0,3}c", before):
-            yield from _in_words(_split(word))
+            yield from _in_words(split(word))
         elif before == "--set":
             if not value.startswith(("[", "{")):  # a list or a mapping is seen once it has been parsed
                 yield from _in_value(Place().below(name, {}), value)
@@ -190,7 +203,7 @@ def _is_named(flag: str) -> bool:
     return flag != "--key" and shapes.names_a_secret(flag)
 
 
-def _split(script: str) -> list[str]:
+def split(script: str) -> list[str]:
     try:
         return [word.rstrip(";") for word in shlex.split(script)]
     except ValueError:

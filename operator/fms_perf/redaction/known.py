@@ -21,12 +21,14 @@ class KnownSecrets:
         self._placeholders: dict[str, str] = {}
         self._certain: set[str] = set()
         self._labels: set[str] = set()
+        self.odd_words: set[str] = set()
+        """Of the user's own texts. They are hidden only where another program quotes them."""
         self._search: tuple[re.Pattern[str], dict[str, str]] | None = None
 
     def copy(self) -> Self:
         other = type(self)()
         other._placeholders, other._certain, other._labels = {**self._placeholders}, {*self._certain}, {*self._labels}
-        other._search = self._search
+        other._search, other.odd_words = self._search, {*self.odd_words}
         return other
 
     def add(self, secrets: Iterable[Secret], labels: Iterable[str] = ()) -> None:

@@ -5,18 +5,32 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel
 
-from fms_perf.redaction import masked, masked_value
+from fms_perf.redaction import masked, masked_value, remember, separately, source_line
 
 _Record = TypeVar("_Record", bound=BaseModel)
 _OUR_WORDS = {"kind", "symptom", "run", "images"}
 
 
 def masked_record(record: _Record) -> _Record:
+    if arguments := getattr(record, "arguments", None):  # a program's own may hold secrets that we were never given
+        with separately():
+            remember({"args": arguments})
+            record = record.model_copy(update={"arguments": masked_value(arguments)})
+    if isinstance(profile := getattr(record, "profile", None), dict):
+        record = record.model_copy(update={"profile": profile | {"frames": _frames(profile.get("frames"))}})
     changes = {
         name: masked_value(getattr(record, name)) if holds == "settings" else _masked(getattr(record, name))
         for name, holds in _fields(type(record)).items()
     }
     return record.model_copy(update={name: new for name, new in changes.items() if new != getattr(record, name)})
+
+
+def _frames(frames: Any) -> list[Any]:
+    """The last part of each is its line of source. A damaged record loses them all."""
+    try:
+        return [[*place, source_line(source)] for *place, source in frames]
+    except (TypeError, ValueError):
+        return []
 
 
 @cache

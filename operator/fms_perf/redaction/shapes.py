@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 BLANK = "***"
+PRIVATE = f"{BLANK}private-"
+"""With a number, it stands for a text that is stored apart."""
 
 _PREFIXES = "hf_|api_org_|gh[pousr]_|github_pat_|glpat-|sk-|sha256~|xox[a-z]-|wandb_v1_"
 _LOGIN = r"(?<=://)(?!git@)(?P<login>[^/\s]+(?=@)|[^/\s:]*:(?!\d+/)[^\s@'\"]{1,200}(?=@))"

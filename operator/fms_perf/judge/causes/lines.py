@@ -6,7 +6,7 @@ from fms_perf import units
 from fms_perf.judge.causes import blame, profiles, records, symptoms
 from fms_perf.judge.causes.blame import Blame, Entry
 from fms_perf.judge.causes.records import Profile, Site
-from fms_perf.redaction import redacted
+from fms_perf.redaction import source_line
 from fms_perf.result.cause import MAIN_SHARE, Cause
 from fms_perf.result.model import Comparison
 from fms_perf.trial import Measurement
@@ -112,7 +112,8 @@ def _cause(
     named = ".".join(name for name in function.split(".") if not name.startswith("<"))
     place = f"{file}:{number}" + (f" in {named}" if named else "")
     callees = ", with what it calls," * line.with_callees
-    text = f": {redacted(source)}" if source else "."
+    source = source_line(source)
+    text = f": {source}" if source else "."
     return Cause(
         metric=symptom,
         kind="line",
@@ -120,7 +121,7 @@ def _cause(
         summary=" ".join([*changes, f"{place}{callees} {effect(line)} ({share:.0%} of the change){text}"]),
         file=file,
         line=number,
-        source=redacted(source),
+        source=source,
         function=function or None,
         part=part,
     )

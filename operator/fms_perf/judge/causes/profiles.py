@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from fms_perf.judge.causes import blame, records
 from fms_perf.judge.causes.blame import Blame, Entry, Function
-from fms_perf.redaction import redacted
+from fms_perf.redaction import source_line
 from fms_perf.result.profile import Cost, Hotspot, Line, Operator, ProfileDiff
 from fms_perf.trial import Measurement
 
@@ -80,7 +80,7 @@ def _hotspots(old: Sequence[Entry], new: Sequence[Entry]) -> Iterable[Hotspot]:
 
 
 def _line(line: Blame) -> Line:
-    source, before = redacted(line.frame.source), max(0.0, line.amount - line.added)
+    source, before = source_line(line.frame.source), max(0.0, line.amount - line.added)
     return Line(name=source, number=line.frame.line, inside=line.inside, baseline=before, candidate=line.amount)
 
 
