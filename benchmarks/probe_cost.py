@@ -26,8 +26,8 @@ def train():
     """Runs as the trial's command."""
     import transformers
 
-    from fmsperf_records import read_settings
-    from fmsperf_trainer import build
+    from fmsperf.channel import read_settings
+    from fmsperf.trainer.main import build
 
     trainer = build(read_settings())
     spent = {"probe": 0.0}

@@ -15,8 +15,8 @@ import fms_perf
 
 HERE = Path(__file__).parent
 sys.path.insert(0, str(HERE.parent / "entrypoint"))
-from fmsperf_model import write_default  # noqa: E402
-from fmsperf_vocabulary import WORDS  # noqa: E402
+from fmsperf.workload.model import write_default  # noqa: E402
+from fmsperf.workload.vocabulary import WORDS  # noqa: E402
 
 ENVIRONMENT = "fms-hf-tuning==0.2.0"
 ARGUMENTS = {

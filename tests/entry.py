@@ -23,19 +23,7 @@ class Node:
         workload = dict(workload)
         if "trainer" not in workload:
             workload = {"trainer": "command", "command": STANDIN} | workload
-        defaults = {
-            "packages": [],
-            "steps": 5,
-            "seed": 42,
-            "gate": None,
-            "profile": False,
-            "rehearse": [],
-            "repeat": [],
-            "pauses": [],
-            "profile_afterwards": 0,
-            "handover": None,
-            "compared": [],
-        }
+        defaults = {"steps": 5}
         written = defaults | settings | {"workload": Workload.model_validate(workload).model_dump(mode="json")}
         (folder / "settings.json").write_text(json.dumps(written))
         self.log, self.work, self.gate = folder / "log", folder / "work", folder / "gate"

@@ -14,9 +14,11 @@ import ctypes, os
 library = ctypes.CDLL(os.path.join(os.path.dirname(os.path.abspath(__file__)), "lib", "libtorch.so"))
 """
 TRAINER = """
-import types, torch, nvidia.nccl, nvidia.cudnn, fmsperf_environment, fmsperf_records
+import types, torch, nvidia.nccl, nvidia.cudnn
+from fmsperf import channel, protocol
+from fmsperf.system import environment
 print("uses", torch.library.release(), torch.library.nccl(), torch.library.cudnn())
-fmsperf_records.emit("environment", environment=fmsperf_environment.libraries(types.SimpleNamespace(type="cpu")))
+channel.emit(protocol.Environment(environment.of_training(types.SimpleNamespace(type="cpu"))))
 print({"train_runtime": 1, "train_loss": 1})
 """
 

@@ -28,10 +28,11 @@ assert (config["r"], config["report_to"], "lr_scheduler_type" in config) == (8, 
 os.execv(sys.executable, [sys.executable, "/app/standin_trainer/train.py"])
 """
 WRITE_INPUT = """
-import sys, pathlib, fmsperf_data, fmsperf_model, json
+import sys, pathlib, json
+from fmsperf.workload import data, model
 folder = pathlib.Path(sys.argv[1])
-fmsperf_model.write_default(folder / "model", {})
-rows = fmsperf_data.Synthetic(2000, 64, 0.4)
+model.write_default(folder / "model", {})
+rows = data.Synthetic(2000, 64, 0.4)
 (folder / "tickets.jsonl").write_text("".join(json.dumps(rows[index]) + "\\n" for index in range(2000)))
 """
 

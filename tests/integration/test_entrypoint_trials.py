@@ -58,12 +58,13 @@ def test_it_runs_on_python_3_9(tmp_path):
         pytest.skip("this machine has no Python 3.9")
     workload = {"gpus": 2, "args": {"data": "{dataset}"}, "dataset": {"rows": 10}}
     assert Node(tmp_path, workload, python=candidates[0], profile=["steps"]).ok().environment.python.startswith("3.9.")
-    modules = [file.stem for file in ENTRYPOINT.glob("fmsperf_*.py") if file.stem != "fmsperf_feed"]  # needs torch
+    modules = [".".join(file.relative_to(ENTRYPOINT).with_suffix("").parts) for file in ENTRYPOINT.glob("*/**/*.py")]
+    modules = set(modules) - {"fmsperf.trainer.feed", "fmsperf.confinement.patches"}  # need torch, or a trial
     subprocess.run([candidates[0], "-B", "-c", f"import {', '.join(modules)}"], cwd=ENTRYPOINT, check=True)
 
 
 def test_the_entrypoint_does_not_need_the_package():
-    sources = [file.read_text() for file in ENTRYPOINT.glob("*.py")]
+    sources = [file.read_text() for file in ENTRYPOINT.rglob("*.py")]
     assert not any("import fms_perf" in source or "from fms_perf" in source for source in sources)
 
 

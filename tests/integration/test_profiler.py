@@ -19,7 +19,8 @@ from tests.entry import ENTRYPOINT, Node
 
 FAULTY = ENTRYPOINT.parent / "benchmarks" / "faulty_trainer.py"
 TRACED = """
-import fmsperf_kernels as kernels, json, torch
+import json, torch
+from fmsperf.profiler import kernels
 weight = torch.ones(8, 8, requires_grad=True)
 tracer = kernels.Tracer(on_gpu=False)
 def head(x):

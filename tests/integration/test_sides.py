@@ -65,14 +65,14 @@ def standin_beside(folder, company):
     ids=["alone", "no room", "a worker", "a thread"],
 )
 def test_a_side_of_a_first_pair_pauses_only_where_that_hides_nothing(tmp_path, company, room, pauses):
-    side = {"args": {}, "env": {}, "packages": [], "handover": None, "pauses": [2, 4], "needs_room": room}
+    side = {"args": {}, "env": {}, "packages": [], "pauses": [2, 4], "needs_room": room}
     node = Node(tmp_path, {"command": standin_beside(tmp_path, company)}, sides=[side])
     assert node.process.wait(60) == 0
     assert ('"kind": "end"' in node.text, '"kind": "pause"' in node.text) == (True, pauses)
 
 
 def test_a_first_pair_that_runs_to_its_end_does_not_pause(tmp_path):
-    side = {"args": {"steps": 6}, "env": {}, "packages": [], "handover": None, "pauses": [2, 4], "needs_room": 3}
+    side = {"args": {"steps": 6}, "env": {}, "packages": [], "pauses": [2, 4], "needs_room": 3}
     node = Node(tmp_path, sides=[side], steps=None)
     assert node.process.wait(60) == 0
     assert '"kind": "end"' in node.text and '"kind": "pause"' not in node.text

@@ -13,10 +13,10 @@ from fms_perf.spec import workload
 from tests.entry import ENTRYPOINT
 
 sys.path.append(str(ENTRYPOINT))
-from fmsperf_data import Dataset, converted
-from fmsperf_examples import Examples
-from fmsperf_order import Skips, shuffled
-from fmsperf_records import Failure
+from fmsperf.channel import Failure
+from fmsperf.trainer.examples import Examples
+from fmsperf.workload.data import Dataset, converted
+from fmsperf.workload.order import Skips, shuffled
 
 
 def spec(**fields):

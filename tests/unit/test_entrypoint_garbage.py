@@ -7,7 +7,7 @@ from tests.entry import ENTRYPOINT
 
 PROGRAM = """
 import gc, weakref
-import fmsperf_garbage as garbage
+from fmsperf.trainer import garbage
 
 class Cycle:
     def __init__(self):

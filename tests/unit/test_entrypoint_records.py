@@ -89,16 +89,19 @@ def test_a_cut_line_is_no_record():
 
 def test_on_a_device_with_a_queue_values_are_read_only_after_later_steps(capfd, monkeypatch):
     monkeypatch.syspath_prepend(ENTRYPOINT)
-    from fmsperf_ledger import Ledger
-    from fmsperf_meters import HostMeter
+    from fmsperf.probe.ledger import Ledger
+    from fmsperf.probe.meters import HostMeter
 
     def written():
         records = [json.loads(line.removeprefix(MARK)) for line in capfd.readouterr().out.splitlines() if line]
         return [(record["step"], record["tokens"], record["loss"]) for record in records]
 
     ledger = Ledger(0, type("Queued", (HostMeter,), {"queued": True})(), entrypoint=0)
+    required = {"seconds": 1, "compute_seconds": 1, "padded_tokens": 20}
     for number in 1, 2, 3:
-        ledger.add({"step": number, "ended": number}, [number, 10], [0.5, float("inf") if number == 2 else 1])
-    assert written() == [(1, 11, 1.5), (2, 12, None)]
+        ledger.add(
+            {"step": number, "ended": number, **required}, [number, 10], [0.5, float("inf") if number == 2 else 1]
+        )
+    assert written() == [(1, 11, 1.5), (2, 12, float("inf"))]
     ledger.write()
     assert written() == [(3, 13, 1.5)]

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from tests.entry import ENTRYPOINT
 
 sys.path.append(str(ENTRYPOINT))
-import fmsperf_allocations as allocations
-import fmsperf_kernels as kernels
+from fmsperf.profiler import allocations, kernels
 
 FORWARD, VIEW, BACKWARD, FLUSH = MARKS = [(("/job/train.py", "forward", line),) for line in range(4)]
 AUTOGRAD_THREAD = 2

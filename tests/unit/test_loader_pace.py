@@ -46,7 +46,7 @@ def test_where_the_pace_says_nothing_the_steps_stand(run):
 @pytest.fixture
 def seconds_for_a_batch(monkeypatch):
     monkeypatch.syspath_prepend(ENTRYPOINT)
-    return importlib.import_module("fmsperf_loader").seconds_for_a_batch
+    return importlib.import_module("fmsperf.probe.loader").seconds_for_a_batch
 
 
 def test_the_slowest_worker_sets_the_pace(seconds_for_a_batch):

@@ -14,8 +14,7 @@ from fms_perf.trial import Measurement
 from tests.entry import ENTRYPOINT
 
 sys.path.append(str(ENTRYPOINT))
-import fmsperf_profiler
-import fmsperf_sites
+from fmsperf.profiler import profile, sites
 
 
 def recorded(*sites, qualified=True):
@@ -46,7 +45,7 @@ def layers(slowness=1.0, under=()):
 @pytest.fixture
 def profiled(tmp_path):
     def run(step, device=None, steps=6):
-        profiler = fmsperf_profiler.Profiler(["steps"], steps, tmp_path)
+        profiler = profile.Profiler(["steps"], steps, tmp_path)
         profiler.begin_training(device)
         for number in range(1, steps + 1):
             step()
@@ -148,16 +147,16 @@ def test_time_in_the_standard_library_belongs_to_the_line_that_called_it(profile
 
 
 def test_our_own_frames_never_appear():
-    script, ours = ("/job/train.py", "main", 3), ("/entry/fmsperf_probe_loop.py", "wrapper", 9)
-    sites = fmsperf_sites.sites_of({(("<string>", "step", 1), ours, script): 2.0, (ours, script): 5.0})
-    assert [(site.frames, seconds) for site, seconds in sites.items()] == [((script,), 2.0)]
+    script, ours = ("/job/train.py", "main", 3), (str(ENTRYPOINT / "fmsperf/probe/loop.py"), "wrapper", 9)
+    sites == sites.sites_of({(("<string>", "step", 1), ours, script): 2.0, (ours, script): 5.0})
+    assert [(site.frames, seconds) for site, seconds in found.items()] == [((script,), 2.0)]
 
 
 def test_the_record_is_bounded_and_light_lines_count_for_their_caller():
     caller = ("/job/train.py", "<module>", 1)
     tally = {((f"/job/module{n}.py", "<module>", 1), caller): 0.001 for n in range(3000)}
-    listing = fmsperf_sites.Listing()
-    rows = listing.rows(fmsperf_sites.sites_of(tally))
+    listing = sites.Listing()
+    rows = listing.rows(sites.sites_of(tally))
     assert ([row["amount"] for row in rows], [frame[0] for frame in listing.frames()]) == ([3], ["train.py"])
 
 
@@ -176,7 +175,7 @@ def test_waiting_for_the_gpu_is_blamed_on_the_line_that_launched_the_kernel(prof
         ]
         tracer = SimpleNamespace(stop=lambda: (events, [(("/job/model.py", "entropy", 12),)]))
         monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(cuda=cuda))
-        monkeypatch.setattr(fmsperf_profiler.kernels, "Tracer", lambda on_gpu: tracer)
+        monkeypatch.setattr(profile.kernels, "Tracer", lambda on_gpu: tracer)
 
         def read_loss():
             gpu.idle = False

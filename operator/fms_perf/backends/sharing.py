@@ -4,15 +4,14 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+from fms_perf import protocol
 from fms_perf.backends.base import Backend, Job, State
-from fms_perf.logs.probe import MARK
 from fms_perf.plan.launch import Launch, Round
 from fms_perf.spec.benchmark import Spec
 from fms_perf.spec.variant import Variant
 from fms_perf.trial import Placement
 
-_PREFIX, _SIDE_MARK = b"@fms-perf-side-", b"@fms-perf-record "
-_EXIT = _SIDE_MARK + b'{"kind": "exit"'
+_PREFIX, _SIDE_MARK, _MARK = (text.encode() for text in (protocol.SIDE_PREFIX, protocol.SIDE_MARK, protocol.MARK))
 
 
 class _SharedJob:
@@ -41,9 +40,10 @@ class _SharedJob:
         for line in lines:
             number, _, text = line.partition(_PREFIX)[2].partition(b" ")
             if number in dealt:
-                dealt[number].append(text.replace(_SIDE_MARK, MARK.encode()) + b"\n")
-                self.exited |= {int(number)} if text.startswith(_EXIT) else set()
-            elif line.strip() and MARK.encode() not in line:  # such as the reason why no side could start
+                dealt[number].append(text.replace(_SIDE_MARK, _MARK) + b"\n")
+                if isinstance(protocol.parse(dealt[number][-1].decode(errors="replace")), protocol.Exit):
+                    self.exited.add(int(number))
+            elif line.strip() and _MARK not in line:  # such as the reason why no side could start
                 for own in dealt.values():
                     own.append(line + b"\n")
         for path, own in zip(self.logs, dealt.values(), strict=True):

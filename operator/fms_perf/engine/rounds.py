@@ -1,6 +1,5 @@
 """Runs the jobs of one round, and turns each into a stored trial."""
 
-import json
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,13 +7,12 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fms_perf import units
+from fms_perf import protocol, units
 from fms_perf.backends import recording
 from fms_perf.backends.base import Backend, Job, State
 from fms_perf.engine.limits import Limits
 from fms_perf.engine.pins import Pins
 from fms_perf.errors import RunError, UsageError
-from fms_perf.logs.probe import MARK
 from fms_perf.plan.launch import Launch
 from fms_perf.store import Run
 from fms_perf.trial import Outcome, Trial
@@ -36,7 +34,7 @@ class _Follower:
     state: State = field(default_factory=lambda: State("waiting"))
     step: int = 0
     running_since: float | None = None
-    _seen: dict[str, set[Path]] = field(default_factory=dict)
+    _seen: dict[type[protocol.Record], set[Path]] = field(default_factory=dict)
     _read: dict[Path, tuple[int, bytes]] = field(default_factory=dict)
 
     def poll(self) -> None:
@@ -48,7 +46,7 @@ class _Follower:
             for path in self.job.logs:
                 self._follow(path)
 
-    def reached(self, kind: str) -> bool:
+    def reached(self, kind: type[protocol.Record]) -> bool:
         return len(self._seen.get(kind, ())) == len(self.job.logs)
 
     def end(self, outcome: Outcome | None, message: str = "") -> None:
@@ -65,12 +63,10 @@ class _Follower:
         *lines, rest = (rest + chunk).split(b"\n")
         self._read[path] = offset + len(chunk), rest[-_LONGEST_MARKED_LINE:]
         for line in lines:
-            try:
-                record = json.loads(line.partition(MARK.encode())[2])
-                self._seen.setdefault(record["kind"], set()).add(path)
-                self.step = max(self.step, int(record.get("step", 0)))
-            except (ArithmeticError, KeyError, RecursionError, TypeError, ValueError):
-                continue
+            if record := protocol.parse(line.decode(errors="replace")):
+                self._seen.setdefault(type(record), set()).add(path)
+            if isinstance(record, protocol.Step) and isinstance(record.step, int):
+                self.step = max(self.step, record.step)
 
 
 def run(
@@ -121,10 +117,10 @@ def _watch(followers: Sequence[_Follower], limits: Limits, progress: Callable[[s
         if gated and any(f.state.phase == "ended" and (f.state.outcome or f.state.exit_code) for f in followers):
             for follower in live:
                 follower.end("evicted", "another job of its round failed")
-        elif gated and all(follower.reached("done") for follower in live):
+        elif gated and all(follower.reached(protocol.Done) for follower in live):
             for follower in live:
                 follower.end(None)
-        elif not released and all(follower.reached("waiting") for follower in live):
+        elif not released and all(follower.reached(protocol.Waiting) for follower in live):
             released = True
             at = time.time() + (_TO_REACH_A_POD if live[0].launch.image else 0) + _TO_RELEASE_ONE * len(live)
             for follower in live:

@@ -1,58 +1,31 @@
 """Folds the entrypoint's records, from all the nodes of one run, into the fields of a Measurement."""
 
+import functools
 import json
 import math
 from collections import defaultdict
-from typing import Any, NamedTuple
+from typing import Any, cast, get_args
 
 from pydantic import TypeAdapter
 
-from fms_perf.trial import Environment, GpuSeries, Handover, Note, Outcome, Part, Rank, Record
+from fms_perf import protocol
+from fms_perf.protocol import MARK
+from fms_perf.trial import Environment, GpuSeries, Note, Outcome, Part, Rank
 
-MARK = "@fms-perf "
+__all__ = ["MARK", "MOST_STEPS", "Records"]
+
 MOST_STEPS = 80_000
 """Over all ranks. Later ones are only counted, so that a log of any length fits in memory."""
+_COLUMNS = (
+    *("seconds", "ended", "compute_seconds", "padded_tokens", "tokens", "loss"),
+    *("host_memory", "gpu_memory", "shapes", "sections"),
+)
+"""The figures of a step that a Rank keeps for every step."""
 
 
-class _Step(NamedTuple):
-    seconds: float
-    ended: float
-    compute_seconds: float
-    padded_tokens: int
-    tokens: int | None
-    loss: float | None
-    """NaN where it was not finite. Here None means that it is not known."""
-    host_memory: int | None
-    gpu_memory: int | None
-    shapes: list[int] | None
-    sections: list[float] | None
-
-
-class _Begin(Record):
-    rank: int
-    world: int
-    device: str
-    time: float
-    planned_steps: int | None
-    phases: dict[str, float]
-
-
-class _End(Record):
-    rank: int
-    steps: int
-    conclusive: bool
-    """Nothing that the process does afterwards is part of the trial."""
-
-
-class _Failure(Record):
-    outcome: Outcome
-    message: str
-
-
-_STEP = TypeAdapter(_Step)
-_NUMBERS = TypeAdapter(dict[str, float])
-_TEXTS = TypeAdapter(dict[str, str])
-_OBJECT = TypeAdapter(dict[str, Any])
+@functools.cache
+def _validator(kind: str) -> TypeAdapter[protocol.Record]:
+    return TypeAdapter(protocol.KINDS[kind])
 
 
 class Records:
@@ -64,16 +37,15 @@ class Records:
         self._fields: dict[str, Any] = {}
         self._starts: set[float] = set()
         self._codes: list[int] = []
-        self._parts: dict[str, dict[int, str]] = defaultdict(dict)
-        self._begins: dict[int, _Begin] = {}
-        self._steps: dict[int, dict[int, _Step]] = defaultdict(dict)
+        self._pieces: dict[str, dict[int, str]] = defaultdict(dict)
+        self._begins: dict[int, protocol.Begin] = {}
+        self._steps: dict[int, dict[int, tuple[Any, ...]]] = defaultdict(dict)
         self._peaks: dict[int, Rank] = {}
-        self._ends: dict[int, _End] = {}
+        self._ends: dict[int, protocol.End] = {}
         self._later: dict[int, dict[str, dict[Any, Any]]] = defaultdict(lambda: defaultdict(dict))
         """By rank, the fields that are mappings."""
         self._last_steps: dict[int, int] = {}
         self._not_covered: dict[str, None] = {}
-        self._detached = False
         self._own_phases: dict[str, float] = {}
         self._environment: dict[str, Any] = {}
         self._samples: dict[tuple[str, str], dict[float, float]] = defaultdict(dict)
@@ -82,12 +54,13 @@ class Records:
     def add(self, text: str) -> bool:
         """Takes what follows the mark on a line. False if that is not a whole record."""
         try:
-            record = json.loads(text)
+            fields = json.loads(text)
             if "\\ud" in text or "\\uD" in text:  # half of a character could not be stored
-                record = json.loads(json.dumps(record, ensure_ascii=False).encode(errors="replace"))
-            kind = record.pop("kind")
-            if handle := getattr(self, f"_on_{kind}", None):
-                handle(record)
+                fields = json.loads(json.dumps(fields, ensure_ascii=False).encode(errors="replace"))
+            if fields.get("loss", 0) is None:  # how earlier releases wrote a loss that is not finite
+                fields["loss"] = math.nan
+            if fields["kind"] in protocol.KINDS:
+                self._fold(_validator(fields["kind"]).validate_python(fields))
         except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
             return False
         self.seen = True
@@ -113,11 +86,10 @@ class Records:
         phases = dict(self._own_phases)
         if self._begins:
             first = self._begins[min(self._begins)]
-            fields["planned_steps"] = first.planned_steps
+            fields.setdefault("planned_steps", first.planned_steps)
             phases |= {name: phases.get(name, 0) + seconds for name, seconds in first.phases.items()}
-        ranks = (
-            [] if self._detached else [self._rank(rank) for rank in sorted({*self._begins, *self._steps, *self._peaks})]
-        )
+        numbers = [] if "probe_error" in fields else sorted({*self._begins, *self._steps, *self._peaks})
+        ranks = list(map(self._rank, numbers))
         if steps := max((len(rank.seconds) for rank in ranks), default=0):
             fields |= {"probed": True, "steps": max([steps, *self._last_steps.values()])}
         gpu = [
@@ -129,8 +101,7 @@ class Records:
         ]
         environment = Environment(**self._environment) if self._environment else None
         found = {"ranks": ranks, "phases": phases, "gpu": gpu, "environment": environment, "notes": list(self._notes)}
-        if self._not_covered:
-            fields["not_covered"] = list(self._not_covered)
+        fields |= {"not_covered": list(self._not_covered)} if self._not_covered else {}
         return fields | {name: value for name, value in found.items() if value}
 
     def _rank(self, rank: int) -> Rank:
@@ -138,7 +109,7 @@ class Records:
         numbered = self._steps[rank]
         count = next(number for number in range(len(numbered) + 1) if number + 1 not in numbered)
         steps = [numbered[number + 1] for number in range(count)]
-        named = zip(_Step._fields, zip(*steps, strict=True), strict=False)
+        named = zip(_COLUMNS, zip(*steps, strict=True), strict=False)
         columns = {name: list(column) for name, column in named if None not in column}
         columns["loss"] = [loss if math.isfinite(loss) else None for loss in columns.get("loss", ())]
         if "tokens" not in columns:
@@ -147,113 +118,82 @@ class Records:
         start = {"device": begin.device, "began": begin.time} if begin else {}
         return self._peaks.get(rank, Rank(rank=rank)).model_copy(update=start | columns | self._later[rank])
 
-    def _on_start(self, record: dict[str, Any]) -> None:
-        self._starts.add(float(record["time"]))
+    def _fold(self, record: protocol.Record) -> None:
+        """Takes what tells how the trial went."""
+        match record:
+            case protocol.Step():
+                self._add_step(record)
+            case protocol.Start():
+                self._starts.add(record.time)
+                self._fields["method"] = record.method
+            case protocol.Exit():
+                self._codes.append(record.code)
+            case protocol.Piece():
+                self._pieces[record.of][record.index] = record.text
+                if len(self._pieces[record.of]) == record.count:
+                    self.add("".join(text for _, text in sorted(self._pieces.pop(record.of).items())))
+            case protocol.Failed() if record.outcome in get_args(Outcome):
+                self.failure = self.failure or (cast(Outcome, record.outcome), record.message)
+            case protocol.Detached():
+                self._fields.setdefault("probe_error", record.message)
+            case protocol.Begin():
+                earlier = self._begins.get(record.rank)
+                if earlier and earlier.time < record.time:  # auto_find_batch_size starts again.
+                    for by_rank in self._steps, self._last_steps, self._later:
+                        by_rank.pop(record.rank, None)
+                self._begins[record.rank] = record
+            case protocol.Pause():
+                self._fields["took_turns_from"] = self._fields.get("took_turns_from") or record.after
+            case protocol.Repeated():
+                self._later[record.rank]["repeated"][record.step] = record.seconds, record.own_seconds
+            case protocol.Part():
+                self._later[record.rank]["parts"][record.part] = Part(**vars(record))
+            case protocol.NotCovered():
+                self._not_covered[record.what] = None
+            case protocol.Peaks():
+                self._peaks[record.rank] = Rank(**vars(record))
+            case protocol.End():
+                self._ends[record.rank] = record
+            case _:
+                self._describe(record)
 
-    def _on_exit(self, record: dict[str, Any]) -> None:
-        self._codes.append(int(record["code"]))
+    def _describe(self, record: protocol.Record) -> None:
+        """Takes what tells what ran, and on what."""
+        fields = self._fields
+        match record:
+            case protocol.Note():
+                self._notes[Note(kind=record.topic, message=record.message)] = None
+            case protocol.Attached():
+                attached = fields.setdefault("attached", {})
+                attached[record.patch] = attached.get(record.patch, True) and not record.error
+            case protocol.Environment():
+                known = Environment(**record.environment).model_dump(exclude_none=True)
+                # The first node speaks for the run. Its trainer may be another Python than its entrypoint.
+                self._environment = known | self._environment | ({} if "node" in known else known)
+            case protocol.Packages() if record.trainer or "packages" not in fields:
+                fields["packages"] = record.packages
+            case protocol.Arguments() | protocol.Profile():
+                fields |= vars(record)
+            case protocol.Ran():
+                fields["ran"] = fields.get("ran", {}) | record.ran
+            case protocol.Imported():
+                before = fields.setdefault("imported", {})
+                before |= {name: before.get(name, False) or loaded for name, loaded in record.imported.items()}
+            case protocol.Metrics():
+                finite = {key: value for key, value in record.metrics.items() if math.isfinite(value)}
+                fields["metrics"] = fields.get("metrics", {}) | finite
+            case protocol.Prepared(node=0):
+                self._own_phases = record.phases
+            case protocol.Gpu():
+                for quantity, value in record.values.items():
+                    GpuSeries(gpu=record.gpu, quantity=quantity, source="sampler", times=[], values=[])  # or raises
+                    self._samples[record.gpu, quantity][record.time] = value
 
-    def _on_part(self, record: dict[str, Any]) -> None:
-        parts = self._parts[record["of"]]
-        parts[record["index"]] = record["text"]
-        if len(parts) == record["count"]:
-            self.add("".join(text for _, text in sorted(self._parts.pop(record["of"]).items())))
-
-    def _on_failure(self, record: dict[str, Any]) -> None:
-        failure = _Failure(**record)
-        self.failure = self.failure or (failure.outcome, failure.message)
-
-    def _on_note(self, record: dict[str, Any]) -> None:
-        self._notes[Note(kind=record["topic"], message=record["message"])] = None
-
-    def _on_detached(self, record: dict[str, Any]) -> None:
-        self._detached = True
-        message = (
-            f"The probe failed ({record['message']}), so the trial ran to its end and its printed summary is used."
-        )
-        self._notes[Note(kind="no-probe", message=message)] = None
-
-    def _on_environment(self, record: dict[str, Any]) -> None:
-        known = Environment(**record["environment"]).model_dump(exclude_none=True)
-        # The first node speaks for the run. Its trainer may be another Python than its entrypoint.
-        self._environment = known | self._environment | ({} if "node" in known else known)
-
-    def _on_packages(self, record: dict[str, Any]) -> None:
-        packages = _TEXTS.validate_python(record["packages"])
-        if record.get("trainer") or "packages" not in self._fields:
-            self._fields["packages"] = packages
-
-    def _on_arguments(self, record: dict[str, Any]) -> None:
-        self._fields["arguments"] = _OBJECT.validate_python(record["arguments"])
-
-    def _on_ran(self, record: dict[str, Any]) -> None:
-        self._fields["ran"] = self._fields.get("ran", {}) | _TEXTS.validate_python(record["ran"])
-
-    def _on_imported(self, record: dict[str, Any]) -> None:
-        imported = self._fields.setdefault("imported", {})
-        for name, loaded in record["imported"].items():
-            imported[name] = imported.get(name, False) or bool(loaded)
-
-    def _on_profile(self, record: dict[str, Any]) -> None:
-        self._fields["profile"] = _OBJECT.validate_python(record["profile"])
-
-    def _on_metrics(self, record: dict[str, Any]) -> None:
-        finite = {
-            key: value for key, value in _NUMBERS.validate_python(record["metrics"]).items() if math.isfinite(value)
-        }
-        self._fields["metrics"] = self._fields.get("metrics", {}) | finite
-
-    def _on_prepared(self, record: dict[str, Any]) -> None:
-        if record["node"] == 0:
-            self._own_phases = _NUMBERS.validate_python(record["phases"])
-
-    def _on_begin(self, record: dict[str, Any]) -> None:
-        begin = _Begin(**record)
-        earlier = self._begins.get(begin.rank)
-        if earlier and earlier.time < begin.time:  # auto_find_batch_size starts again.
-            for by_rank in self._steps, self._last_steps, self._later:
-                by_rank.pop(begin.rank, None)
-        self._begins[begin.rank] = begin
-
-    def _on_step(self, record: dict[str, Any]) -> None:
-        rank, number = int(record["rank"]), int(record["step"])
-        if record.get("loss", 0) is None:
-            record["loss"] = math.nan
-        step = _STEP.validate_python([record.get(name) for name in _Step._fields])
+    def _add_step(self, step: protocol.Step) -> None:
+        rank, number = step.rank, step.step
         if number <= MOST_STEPS // max(len(self._begins), len(self._last_steps), rank + 1, 1):
-            self._steps[rank][number] = step
-            if "in_use" in record:
-                self._later[rank]["in_use"][number] = int(record["in_use"])
+            self._steps[rank][number] = tuple(getattr(step, name) for name in _COLUMNS)
+            if step.in_use is not None:
+                self._later[rank]["in_use"][number] = step.in_use
         if number == self._last_steps.get(rank, 0) + 1:
             self._last_steps[rank] = number
-
-    def _on_pause(self, record: dict[str, Any]) -> None:
-        self._fields["took_turns_from"] = self._fields.get("took_turns_from") or int(record["after"])
-
-    def _on_handover(self, record: dict[str, Any]) -> None:
-        self._fields["handover"] = Handover(**record)
-
-    def _on_repeated(self, record: dict[str, Any]) -> None:
-        times = float(record["seconds"]), float(record["own_seconds"])
-        self._later[int(record["rank"])]["repeated"][int(record["step"])] = times
-
-    def _on_rehearsed(self, record: dict[str, Any]) -> None:
-        self._later[int(record["rank"])]["parts"][str(record["part"])] = Part(**record)
-
-    def _on_not_covered(self, record: dict[str, Any]) -> None:
-        self._not_covered[str(record["what"])] = None
-
-    def _on_peaks(self, record: dict[str, Any]) -> None:
-        peaks = Rank(**record)
-        self._peaks[peaks.rank] = peaks
-
-    def _on_end(self, record: dict[str, Any]) -> None:
-        end = _End(**record)
-        self._ends[end.rank] = end
-
-    def _on_gpu(self, record: dict[str, Any]) -> None:
-        for quantity, value in record["values"].items():
-            sample = GpuSeries(
-                gpu=record["gpu"], quantity=quantity, source="sampler", times=[record["time"]], values=[value]
-            )
-            self._samples[sample.gpu, quantity][sample.times[0]] = sample.values[0]

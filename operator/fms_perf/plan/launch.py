@@ -3,16 +3,19 @@
 import hashlib
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Protocol, cast
 
+from fms_perf import protocol
 from fms_perf.result.model import Result
 from fms_perf.spec.benchmark import Spec
 from fms_perf.spec.variant import Variant
 from fms_perf.spec.workload import Workload
 from fms_perf.trial import Handover, Rehearsal, Slot, Trial
 
-FIRST_SEED = 42
+FIRST_SEED = protocol.Settings.seed
+_ALWAYS = ("workload", "packages", "steps", "seed")
+"""The settings that a manifest shows even at their defaults, so that they can be edited."""
 
 
 @dataclass(frozen=True)
@@ -73,28 +76,24 @@ class Launch:
 
     def settings(self) -> dict[str, Any]:
         """What the entrypoint is told."""
-        handover = self.handovers.get(self.variant.name)
-        return {
-            "workload": self.workload.model_dump(mode="json"),
-            "packages": list(self.variant.packages),
-            "compared": self.spec.named_packages,
-            "steps": self.steps,
-            "seed": self.seed,
-            "gate": self.gate,
-            "profile": self.profile,
-            "rehearse": list(self.rehearse),
-            "repeat": list(self.repeat),
-            "profile_afterwards": self.profile_afterwards,
-            "handover": handover and handover.model_dump(),
-            "pauses": [],
-            **({"sides": [self._settings_of(side) for side in self.sides]} if self.sides else {}),
-        }
+        settings = protocol.Settings(
+            workload=cast(protocol.Workload, self.workload.model_dump(mode="json")),
+            packages=list(self.variant.packages),
+            compared=list(self.spec.named_packages),
+            steps=self.steps,
+            seed=self.seed,
+            gate=self.gate,
+            profile=list(self.profile),
+            rehearse=list(self.rehearse),
+            repeat=list(self.repeat),
+            sides=[self._settings_of(side) for side in self.sides],
+        )
+        usual = asdict(protocol.Settings(settings.workload))
+        return {name: value for name, value in asdict(settings).items() if value != usual[name] or name in _ALWAYS}
 
-    def _settings_of(self, side: Side) -> dict[str, Any]:
-        own = replace(self, variant=side.variant, sides=()).settings()
-        turns = {"pauses": list(side.pauses), "needs_room": side.needs_room}
-        workload = {name: own["workload"][name] for name in ("args", "env")}
-        return workload | {name: own[name] for name in ("packages", "handover")} | turns
+    def _settings_of(self, side: Side) -> protocol.Side:
+        own = replace(self, variant=side.variant).workload.model_dump(mode="json")
+        return protocol.Side(own["args"], own["env"], list(side.variant.packages), list(side.pauses), side.needs_room)
 
 
 Round = tuple[Launch, ...]

@@ -1,23 +1,21 @@
 """A container's log to a file, from its first line to its last, each line once, however often the stream breaks."""
 
-import json
 import re
 import threading
 import time
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import urllib3
 
+from fms_perf import protocol
 from fms_perf.backends.kube.client import ApiError, Cluster, Unreachable
 from fms_perf.backends.kube.resources import PODS
 from fms_perf.backends.kube.watch import Stream
 from fms_perf.errors import RunError
-from fms_perf.logs.probe import MARK
 
 _STAMP = re.compile(rb"\d{4}-\d\d-\d\dT[\d:.]+(Z|[-+]\d\d:\d\d)")
-_MARK = MARK.encode()
 _SILENCE = 50
 """Seconds after which a quiet stream is opened afresh, in case it has died or stalled at a rotation."""
 _SILENCE_OF_RESTART = 5
@@ -145,24 +143,14 @@ class Follower:
                 raise ApiError(500, line.decode(errors="replace")[:200])
             if self.position.is_new(stamp):
                 file.write(text + b"\n")
-                if record := _record(text):
-                    whole &= self._in_sequence(record)
-                    if record.get("kind") == "abandoned":
+                if record := protocol.parse(text.decode(errors="replace")):
+                    self._records += 1
+                    # Even a stream that never breaks can miss the last lines of a rotated file.
+                    whole &= record.n <= self._records
+                    if isinstance(record, protocol.Abandoned):
                         self.lost = f"The pod {self._pod} ended itself, since no fms-perf had followed it for minutes."
-                    code = record.get("code") if record.get("kind") == "exit" else code
+                    code = record.code if isinstance(record, protocol.Exit) else code
         if not whole or (self.position.missed and was_away):
             self.lost = f"A part of the log of the pod {self._pod} was rotated away before it could be read."
         file.flush()
         self.exit_code = code  # last, for those who read without a lock
-
-    def _in_sequence(self, record: dict[str, Any]) -> bool:
-        """Even a stream that never breaks can miss the last lines of a rotated file."""
-        self._records += 1
-        return bool(record.get("n", self._records) <= self._records)
-
-
-def _record(line: bytes) -> dict[str, Any] | None:
-    try:
-        return dict(json.loads(line.partition(_MARK)[2])) if _MARK in line else None
-    except (ValueError, TypeError):
-        return None

@@ -11,6 +11,7 @@ import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from importlib.resources import files
+from pathlib import Path
 
 from fms_perf.backends.kube import carried, heartbeat, pods, resources, runtimes, sizing, text
 from fms_perf.backends.kube.kinds import KINDS, Kind
@@ -74,9 +75,9 @@ def label_value(value: str) -> str:
 @functools.cache
 def _entrypoint() -> tuple[dict[str, str], dict[str, str]]:
     """A ConfigMap's `data` and `binaryData`. The same sources always give the same bytes."""
-    folder, archive = files("fms_perf") / "entrypoint", io.BytesIO()
+    folder, archive = Path(str(files("fms_perf") / "entrypoint")), io.BytesIO()
     with zipfile.ZipFile(archive, "w") as zipped:
-        for name in sorted(file.name for file in folder.iterdir() if file.name.endswith(".py")):
+        for name in sorted(str(file.relative_to(folder)) for file in folder.rglob("*.py")):
             zipped.writestr(zipfile.ZipInfo(name), (folder / name).read_bytes(), zipfile.ZIP_DEFLATED)
     unpacker = (folder / _UNPACKER).read_text(encoding="utf-8")
     return {_UNPACKER: unpacker}, {"entrypoint.zip": base64.b64encode(archive.getvalue()).decode()}

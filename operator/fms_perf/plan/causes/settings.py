@@ -8,11 +8,12 @@ from typing import Any
 from fms_perf.judge.causes import settings
 from fms_perf.plan.experiments.ends import Ends
 from fms_perf.plan.experiments.search import Names, SetSearch
+from fms_perf.protocol import Variable
 from fms_perf.result.bisection import Answer
 from fms_perf.result.model import Comparison
 from fms_perf.spec.variant import Variant
 
-_VARIABLE = "FMS_PERF_ARGUMENTS"
+_VARIABLE = Variable.ARGUMENTS
 _LONGEST_NAME = 100
 # The search looks for the changes that are `bad`. Here those are the ones that make the candidate good.
 _CURES: dict[Answer, Answer] = {"good": "bad", "bad": "good"}

@@ -1,0 +1,1 @@
+"""Keeps a trial from changing anything outside itself."""

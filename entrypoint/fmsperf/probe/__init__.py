@@ -1,0 +1,1 @@
+"""Measures training from inside its processes."""

@@ -1,0 +1,1 @@
+"""Finds the lines that take the time and the memory."""

@@ -1,0 +1,383 @@
+"""What fms-perf and a trial tell each other: settings and variables go in, and records come out.
+
+Both ends import this one file, so it needs only the standard library of Python 3.9. A record is a marked line of JSON
+in the trial's log. Stored logs must stay readable, so nothing here is renamed, and a new field has a default.
+"""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any, ClassVar, TypedDict
+
+METHOD = 1
+"""Raise it when the probe comes to measure something differently, so that older figures are not compared with it."""
+MARK = "@fms-perf "
+SIDE_PREFIX, SIDE_MARK = "@fms-perf-side-", "@fms-perf-record "
+"""In a job that sides share, each line has the prefix and its side's number. A side's records get a mark of their own,
+so that nothing takes the end of a side for the job's."""
+LONGEST_LINE = 4000
+"""A write to a pipe is atomic up to 4,096 bytes, so longer records go in pieces."""
+BEFORE_THE_MODEL = 0
+"""In `pauses`, the pause before the model is loaded."""
+
+
+class Variable:
+    """The environment variables of a trial."""
+
+    # From the backend to the supervisor.
+    WORK = "FMS_PERF_WORK"  # the folder for scratch files
+    CACHE = "FMS_PERF_CACHE"  # the folder of downloads that trials share
+    OVERLAY = "FMS_PERF_OVERLAY"  # the folder of packages that lie over the image's
+    GATE = "FMS_PERF_GATE"  # the file that tells when the jobs of a concurrent round go on
+    PARENT = "FMS_PERF_PARENT"  # the process with which the trial ends
+    HEARTBEAT = "FMS_PERF_HEARTBEAT"  # the file that changes for as long as fms-perf lives
+    HEARTBEAT_PATIENCE = "FMS_PERF_HEARTBEAT_PATIENCE"  # in seconds
+    HOLD = "FMS_PERF_HOLD"  # 1 keeps a failed trial for debugging
+    LAUNCHER = "FMS_PERF_LAUNCHER"  # the path of fms-hf-tuning's launcher
+    # From the supervisor to the training processes.
+    SETTINGS = "FMS_PERF_SETTINGS"  # the file of the prepared settings
+    CHANNEL = "FMS_PERF_CHANNEL"  # the named pipe for records
+    STARTED = "FMS_PERF_STARTED"  # when the command was started
+    PROCESSES = "FMS_PERF_PROCESSES"  # the training processes over all nodes
+    TURN = "FMS_PERF_TURN"  # the file with the number of turns that this side has been given
+    # From an experiment's variant to the training processes.
+    ARGUMENTS = "FMS_PERF_ARGUMENTS"  # Trainer arguments to override, as JSON; a dotted name reaches into a setting
+
+
+class Workload(TypedDict):
+    """A Benchmark's `workload`, whose reference describes these."""
+
+    trainer: str
+    command: list[str]
+    model: Any
+    modelConfig: dict[str, Any]
+    randomWeights: bool
+    dataset: dict[str, Any]
+    args: dict[str, Any]
+    env: dict[str, str]
+    files: dict[str, str]
+    origin: str | None
+    gpus: int
+    nodes: int
+    skipTrainIterationRange: list[str]
+
+
+@dataclass(frozen=True)
+class Side:
+    """What sets one of the variants that share a job apart."""
+
+    args: dict[str, Any]
+    env: dict[str, str]
+    packages: list[str]
+    pauses: list[int]
+    needs_room: float = 0
+    python: str | None = None
+    variables: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The part of a dataset that was written for a trial."""
+
+    rows: int
+    of: int
+    longest: int
+    steps_an_epoch: int
+    """Of the whole dataset."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    workload: Workload
+    packages: list[str] = field(default_factory=list)
+    """To lay over the image."""
+    compared: list[str] = field(default_factory=list)
+    """The packages of which to report whether they were imported."""
+    steps: int | None = None
+    """The optimizer steps to time. None times them all."""
+    seed: int = 42
+    gate: int | None = None
+    """In a concurrent round, the step after which to wait for the other jobs."""
+    profile: list[str] = field(default_factory=list)
+    rehearse: list[str] = field(default_factory=list)
+    repeat: list[int] = field(default_factory=list)
+    """The steps whose batches are trained on a second time."""
+    pauses: list[int] = field(default_factory=list)
+    """The steps after which the other sides have their turns."""
+    needs_room: float = 0
+    """If set, it pauses only with so much free memory, as a multiple of its own."""
+    sides: list[Side] = field(default_factory=list)
+
+    # The supervisor makes a copy with these for the training processes.
+    folder: str = ""
+    output: str = ""
+    model: str = ""
+    prefix: str = ""
+    """Of the supervisor's Python."""
+    entrypoint: int = 0
+    """The supervisor's process."""
+    on_gpus: bool = False
+    compute_capability: int | None = None
+    has_flash_attention: bool = False
+    realistic: bool = False
+    """The default model has its size for a GPU."""
+    sample: Sample | None = None
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: bytes) -> Settings:
+        fields = json.loads(text)
+        sides, sample = [Side(**side) for side in fields.get("sides", ())], fields.get("sample")
+        return cls(**{**fields, "sides": sides, "sample": sample and Sample(**sample)})
+
+
+KINDS: dict[str, type[Record]] = {}
+
+
+class Record:
+    kind: ClassVar[str]
+    n = 0
+    """Its number in the log, once it has been parsed from there."""
+
+    def __init_subclass__(cls, kind: str) -> None:
+        cls.kind, KINDS[kind] = kind, cls
+
+    def to_json(self, **more: Any) -> str:
+        given = {name: value for name, value in vars(self).items() if value is not None and name != "n"}
+        return json.dumps({"kind": self.kind, **given, **more})
+
+
+def parse(line: str) -> Record | None:
+    """The record on a line of a log. None if it has none that is whole and known. Its values are not validated."""
+    if MARK not in line:
+        return None
+    try:
+        fields = json.loads(line.partition(MARK)[2])
+        kind: Any = KINDS[fields["kind"]]
+        record: Record = kind(**{name: value for name, value in fields.items() if name in kind.__dataclass_fields__})
+        record.n = int(fields.get("n", 0))
+    except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
+        return None
+    return record
+
+
+# From the supervisor.
+
+
+@dataclass
+class Start(Record, kind="start"):
+    time: float
+    method: int = 0
+
+
+@dataclass
+class Prepared(Record, kind="prepared"):
+    node: int
+    phases: dict[str, float]
+
+
+@dataclass
+class Gpu(Record, kind="gpu"):
+    gpu: str
+    time: float
+    values: dict[str, float]
+
+
+@dataclass
+class Waiting(Record, kind="waiting"):
+    """All ranks of this node are at the gate."""
+
+
+@dataclass
+class Done(Record, kind="done"):
+    """All ranks of this node have been measured."""
+
+
+@dataclass
+class Abandoned(Record, kind="abandoned"):
+    """The heartbeat of fms-perf has stopped."""
+
+
+@dataclass
+class Exit(Record, kind="exit"):
+    code: int
+
+
+# From any process.
+
+
+@dataclass
+class Piece(Record, kind="part"):
+    """Of a record that is too long for one line."""
+
+    of: str
+    index: int
+    count: int
+    text: str
+
+
+@dataclass
+class Failed(Record, kind="failure"):
+    outcome: str
+    message: str
+
+
+@dataclass
+class Note(Record, kind="note"):
+    topic: str
+    message: str
+
+
+@dataclass
+class Environment(Record, kind="environment"):
+    environment: dict[str, Any]
+
+
+@dataclass
+class Packages(Record, kind="packages"):
+    packages: dict[str, str]
+    trainer: bool = False
+    """They are those of the training process, whose Python is not the supervisor's."""
+
+
+@dataclass
+class Ran(Record, kind="ran"):
+    ran: dict[str, str]
+
+
+@dataclass
+class Imported(Record, kind="imported"):
+    imported: dict[str, bool]
+
+
+@dataclass
+class Metrics(Record, kind="metrics"):
+    metrics: dict[str, float]
+
+
+@dataclass
+class Attached(Record, kind="attached"):
+    patch: str
+    error: str | None = None
+
+
+# From the probe.
+
+
+@dataclass
+class Arguments(Record, kind="arguments"):
+    arguments: dict[str, Any]
+
+
+@dataclass
+class Begin(Record, kind="begin"):
+    rank: int
+    world: int
+    device: str
+    time: float
+    phases: dict[str, float]
+    planned_steps: int | None = None
+    pid: int = 0
+
+
+@dataclass
+class Step(Record, kind="step"):
+    """`Rank` in fms-perf's `trial` describes these figures, and those of `Peaks`."""
+
+    rank: int
+    step: int
+    seconds: float
+    ended: float
+    compute_seconds: float
+    padded_tokens: int
+    tokens: int | None = None
+    loss: float | None = None
+    shapes: list[int] | None = None
+    sections: list[float] | None = None
+    host_memory: int | None = None
+    gpu_memory: int | None = None
+    in_use: int | None = None
+
+
+@dataclass
+class Repeated(Record, kind="repeated"):
+    rank: int
+    step: int
+    seconds: float
+    own_seconds: float
+    """Without the time in the run queue."""
+
+
+@dataclass
+class Peaks(Record, kind="peaks"):
+    rank: int
+    peak_host_memory: int | None = None
+    children_memory: int = 0
+    peak_gpu_memory: int | None = None
+    peak_gpu_reserved: int | None = None
+    spare_host_memory: int | None = None
+    helper_share: float | None = None
+    loader_pace: float | None = None
+    allocator: dict[str, int] = field(default_factory=dict)
+    compilations: int | None = None
+
+
+@dataclass
+class Part(Record, kind="rehearsed"):
+    """What the full run spends on one of its parts, and the peaks of memory that this part raised."""
+
+    rank: int
+    part: str
+    count: int = 0
+    seconds: float = 0
+    peak_host_memory: int | None = None
+    peak_gpu_memory: int | None = None
+    shape: int | None = None
+
+
+@dataclass
+class NotCovered(Record, kind="not_covered"):
+    what: str
+
+
+@dataclass
+class Profile(Record, kind="profile"):
+    profile: dict[str, Any]
+
+
+@dataclass
+class Pause(Record, kind="pause"):
+    rank: int
+    world: int
+    after: int
+
+
+@dataclass
+class AtGate(Record, kind="gate"):
+    rank: int
+
+
+@dataclass
+class End(Record, kind="end"):
+    rank: int
+    steps: int
+    conclusive: bool
+    """Nothing that the process does afterwards is part of the trial."""
+
+
+@dataclass
+class Parked(Record, kind="parked"):
+    """It waits to be killed."""
+
+    rank: int
+
+
+@dataclass
+class Detached(Record, kind="detached"):
+    """An error of ours has switched the probe off."""
+
+    message: str
+    rank: int = 0

@@ -1,0 +1,1 @@
+"""From a workload to the files, variables and commands that train it."""

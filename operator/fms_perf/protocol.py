@@ -1,0 +1,1 @@
+../../entrypoint/fmsperf/protocol.py
