@@ -157,11 +157,11 @@ def test_readings_that_fail_cost_only_themselves(tmp_path):
     assert {note.kind for note in measured.notes} == {"probe-error"}
 
 
-def test_where_the_probe_cannot_attach_the_summary_is_used(tmp_path):
+def test_an_error_in_the_probe_is_reported_as_ours(tmp_path):
     command = script(tmp_path, PATCHED_STANDIN + "del train.Trainer.add_callback\ntrain.main()")
     measured = Node(tmp_path, {"command": command, "args": {"steps": 8}}).ok()
     assert (measured.probed, measured.metrics["train_loss"]) == (False, 2.0)
-    assert [note.kind for note in measured.notes] == ["no-probe"]
+    assert measured.probe_error
 
 
 def test_the_images_pythonpath_and_sitecustomize_stay(tmp_path):

@@ -148,7 +148,7 @@ def test_time_in_the_standard_library_belongs_to_the_line_that_called_it(profile
 
 def test_our_own_frames_never_appear():
     script, ours = ("/job/train.py", "main", 3), (str(ENTRYPOINT / "fmsperf/probe/loop.py"), "wrapper", 9)
-    sites == sites.sites_of({(("<string>", "step", 1), ours, script): 2.0, (ours, script): 5.0})
+    found = sites.sites_of({(("<string>", "step", 1), ours, script): 2.0, (ours, script): 5.0})
     assert [(site.frames, seconds) for site, seconds in found.items()] == [((script,), 2.0)]
 
 

@@ -24,6 +24,7 @@ from fmsperf.supervisor import heartbeat
 from fmsperf.supervisor.node import Supervisor
 from fmsperf.system import environment, gpu, libraries
 from fmsperf.workload import cache, preparing
+from fmsperf.workload.command import report_results
 from fmsperf.workload.output import Output
 from fmsperf.workload.processes import Group
 
