@@ -41,8 +41,8 @@ spec:
               backend:
                 enum: [pytorchjob, trainjob, job, local]
                 type: string
-                description: By default, for images, the first of `pytorchjob`, `trainjob` and `job` that you can run; otherwise
-                  `local`.
+                description: By default, for images, the first of `pytorchjob`, `trainjob` and `job` that you can run, and
+                  before those the kind of `workload.origin`; otherwise `local`.
                 x-kubernetes-validations:
                 - {rule: self != 'local', message: the operator does not run the local backend; use `fms-perf run -f` for
                     that}

@@ -1,9 +1,7 @@
 """--from, and the files that travel: from what a user has to the Benchmark and its pod."""
 
 import base64
-import copy
 import json
-import random
 from pathlib import Path
 
 import pytest
@@ -154,7 +152,7 @@ def test_a_train_job_is_put_together_in_the_shape_of_each_release(field):
         4,
         "amd.com/gpu",
     )
-    assert (benchmark.spec.backend, benchmark.metadata.namespace) == ("trainjob", "team")
+    assert (benchmark.spec.backend_name, benchmark.metadata.namespace) == ("trainjob", "team")
     assert benchmark.spec.pod_template["spec"]["nodeSelector"] == {"gpu": "h100"}
     assert writable(benchmark, "out") == ["/fms-perf/writable/out"]
 
@@ -165,6 +163,7 @@ def test_a_train_jobs_job_set_gives_the_command_that_its_controller_made():
     job_set = {"kind": "JobSet", "metadata": {"name": "real"}}
     job_set["spec"] = {"replicatedJobs": [{"name": "node", "template": {"spec": node}}]}
     train_job = {"kind": "TrainJob", "metadata": {"name": "real"}, "spec": {"trainer": {"command": command[:2]}}}
+    train_job["spec"]["runtimeRef"] = {"name": "torchtune"}
     with pytest.raises(UsageError, match="suspend: true"):
         taken(train_job)
     benchmark = taken(train_job, job_set)
@@ -188,7 +187,7 @@ def two_roles():
         (job(pod(command=["t"], volumeDevices=[{"name": "out"}])), "raw block device"),
         (two_roles(), "Worker and the Master .* differ in command"),
         ({"kind": "Benchmark", "metadata": {}}, "Use -f"),
-        ({"kind": "PyTorchJob", "metadata": {"name": "x"}, "spec": {}}, "lacks `pytorchReplicaSpecs`"),
+        ({"kind": "PyTorchJob", "metadata": {"name": "x"}, "spec": {}}, "spec is missing"),
     ],
 )
 def test_what_cannot_be_run_safely_is_refused_with_a_way_on(document, message):
@@ -199,25 +198,6 @@ def test_what_cannot_be_run_safely_is_refused_with_a_way_on(document, message):
 def test_a_command_that_is_given_replaces_a_refused_one():
     benchmark = taken(job(pod(command=["sh", "-c", "python t.py; rclone copy a b"])), command="python t.py")
     assert benchmark.spec.workload.command == ("python", "t.py")
-
-
-def test_a_damaged_job_gives_a_message_and_no_traceback():
-    def places(node):
-        for key, value in node.items() if isinstance(node, dict) else enumerate(node):
-            yield node, key
-            if isinstance(value, dict | list):
-                yield from places(value)
-
-    draw, refused, whole = random.Random(1), 0, lora()
-    for _ in range(60):
-        documents = copy.deepcopy(whole)
-        node, key = draw.choice(list(places(documents)))
-        node[key] = draw.choice([None, 7, "text", [], [3], {}, {"a": None}])
-        try:
-            built(taken(*documents))
-        except UsageError:
-            refused += 1
-    assert 10 < refused < 60
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,7 @@ class ClusterFlags:
 @dataclass(frozen=True)
 class BenchmarkFlags:
     from_job: Annotated[str | None, Parameter(name="--from", allow_leading_hyphen=True)] = None
-    """Run this PyTorchJob, TrainJob or Job with only its image changed: a file, or KIND/NAME on the cluster."""
+    """Run this PyTorchJob, TrainJob, Job or AppWrapper with only its image changed: a file, or KIND/NAME."""
     name: str | None = None
     """The name that results are stored under."""
     backend: Literal["pytorchjob", "trainjob", "job", "local"] | None = None
@@ -161,9 +161,10 @@ class BenchmarkFlags:
         from fms_perf.jobs import convert, source
         from fms_perf.spec import conflicts, named_files, variant
 
-        command = self._fields()["command"]
+        fields = self._fields()
+        command, gpus = fields["command"], max(fields["matrix.gpus"] or [fields["gpus"]])
         job = source.read(self.from_job or "", functools.cache(cluster.in_namespace), offline=offline)
-        converted = convert.convert(job, command, is_fms=self.trainer is not None)
+        converted = convert.convert(job, convert.Given(command, self.trainer is not None, gpus))
         if with_own_image or not arguments:
             arguments = [converted.own_image(), *arguments]
         variants = variant.from_arguments(arguments)

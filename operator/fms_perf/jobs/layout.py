@@ -4,15 +4,13 @@ import copy
 import logging
 from dataclasses import dataclass, field
 
-from fms_perf.backends.kube.resources import TRAINING_RUNTIMES, Object, Resource
+from fms_perf.backends.kube import runtimes
+from fms_perf.backends.kube.resources import CLUSTER_RUNTIMES, TRAINING_RUNTIMES, Object, Resource
 from fms_perf.errors import UsageError
 from fms_perf.jobs.source import Source
 
 log = logging.getLogger(__name__)
 
-_CLUSTER_RUNTIMES = Resource(
-    TRAINING_RUNTIMES.api_version, "ClusterTrainingRuntime", "clustertrainingruntimes", namespaced=False
-)
 _JOB_SETS = Resource("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets")
 _ANCESTOR = "trainer.kubeflow.org/trainjob-ancestor-step"
 _LISTS_BY = {"containers": "name", "initContainers": "name", "env": "name", "volumes": "name"}
@@ -21,7 +19,6 @@ _LISTS_BY |= {"volumeMounts": "mountPath"}
 
 @dataclass(frozen=True)
 class Layout:
-    backend: str
     templates: dict[str, Object]
     """A pod template for each role, the first node's first."""
     container: str
@@ -31,6 +28,8 @@ class Layout:
     """For each node, if the job states a number."""
     variables: dict[str, str] = field(default_factory=dict)
     """What its controller sets for a command beside torchrun's options."""
+    runtime: str | None = None
+    """A TrainJob's, as KIND/NAME."""
 
 
 def of(source: Source) -> Layout:
@@ -40,12 +39,14 @@ def of(source: Source) -> Layout:
 def _pytorch_job(source: Source) -> Layout:
     spec = source.job["spec"]
     roles = {role: part for role, part in sorted(spec["pytorchReplicaSpecs"].items()) if part.get("replicas") != 0}
+    if not roles:
+        raise UsageError(f"spec.pytorchReplicaSpecs of {source.label} has no replicas. Give a copy of it some.")
     nodes = sum(int(part.get("replicas") or 1) for part in roles.values())
     processes = _number(spec.get("nprocPerNode") or (spec.get("elasticPolicy") or {}).get("nProcPerNode"))
     world = "$(PET_NNODES)" if processes is None else "$(FMS_PERF_PROCESSES)"
     variables = {"RANK": "$(PET_NODE_RANK)", "WORLD_SIZE": world} if "Master" in roles else {}
     templates = {role: part["template"] for role, part in roles.items()}
-    return Layout("pytorchjob", templates, "pytorch", nodes, processes, variables)
+    return Layout(templates, "pytorch", nodes, processes, variables)
 
 
 def _batch_job(source: Source) -> Layout:
@@ -54,28 +55,30 @@ def _batch_job(source: Source) -> Layout:
     together = spec.get("completionMode") == "Indexed" and int(spec.get("parallelism") or 1) >= pods
     if pods > 1 and not together:
         log.warning("The %d pods of %s do not train together, so a trial is one of them.", pods, source.label)
-    return Layout("job", {"pod": spec["template"]}, "pytorch", pods if together else 1)
+    return Layout({"pod": spec["template"]}, "pytorch", pods if together else 1)
 
 
 def _train_job(source: Source) -> Layout:
     spec = source.job["spec"]
     trainer = spec.get("trainer") or {}
-    processes = _number(trainer.get("numProcPerNode"))
+    processes, named = _number(trainer.get("numProcPerNode")), spec["runtimeRef"]["name"]
+    resource = TRAINING_RUNTIMES if spec["runtimeRef"].get("kind") == TRAINING_RUNTIMES.kind else CLUSTER_RUNTIMES
+    reference = f"{resource.kind}/{named}"
     if spec.get("initializer"):
         log.warning("Trials do not run the initializers of %s: its claims must hold their downloads.", source.label)
     # A job on the cluster has a JobSet, in which the controller has put it all together.
     if (not source.documents or _holds(source, _JOB_SETS)) and (job_set := source.lookup(_JOB_SETS, source.name)):
         job = _trainer_job(job_set["spec"])["template"]["spec"]
-        return Layout("trainjob", {"node": job["template"]}, "node", int(job.get("parallelism") or 1), processes)
+        return Layout({"node": job["template"]}, "node", int(job.get("parallelism") or 1), processes, runtime=reference)
     if list(trainer.get("command") or ()) == ["tune", "run"]:
         raise UsageError(
             f"Only the controller knows the torchtune command of {source.label}. Apply the job with `suspend: true` "
             f"and use --from trainjob/{source.name}."
         )
-    runtime = _runtime(source)
+    runtime = _runtime(source, resource, named)
     policy = runtime.get("mlPolicy") or {}
     if "mpi" in policy:
-        raise UsageError(f"{source.label} is started by MPI, and trials are started as torchrun would start them.")
+        raise UsageError(f"{source.label} is started by MPI (mlPolicy.mpi). Give a copy of it a runtime for torch.")
     replicated = _trainer_job(runtime["template"]["spec"])
     template = replicated["template"]["spec"]["template"]
     for patch in _patches(spec, replicated["name"]):
@@ -85,20 +88,18 @@ def _train_job(source: Source) -> Layout:
     template = _merged(template, {"spec": {"containers": [{"name": "node", **own}]}})
     nodes = int(trainer.get("numNodes") or policy.get("numNodes") or 1)
     processes = processes or _number((policy.get("torch") or {}).get("numProcPerNode"))
-    return Layout("trainjob", {"node": template}, "node", nodes, processes)
+    return Layout({"node": template}, "node", nodes, processes, runtime=reference)
 
 
 def _holds(source: Source, resource: Resource) -> bool:
     return any(item.get("kind") == resource.kind for item in source.documents)
 
 
-def _runtime(source: Source) -> Object:
-    named = source.job["spec"]["runtimeRef"]
-    resource = TRAINING_RUNTIMES if named.get("kind") == TRAINING_RUNTIMES.kind else _CLUSTER_RUNTIMES
-    if runtime := source.lookup(resource, named["name"]):
+def _runtime(source: Source, resource: Resource, name: str) -> Object:
+    if runtime := source.lookup(resource, name):
         return dict(runtime["spec"])
-    if named["name"] != "torch-distributed":
-        raise UsageError(f"Cannot read the {resource.kind} {named['name']} of {source.label}. Add it to the file.")
+    if name != runtimes.STOCK:
+        raise UsageError(f"Cannot read the {resource.kind} {name} of {source.label}. Add it to the file.")
     log.warning("Cannot read the runtime torch-distributed, and take it to be Kubeflow's, which adds nothing.")
     pod = {"spec": {"containers": [{"name": "node"}]}}
     return {"template": {"spec": {"replicatedJobs": [{"name": "node", "template": {"spec": {"template": pod}}}]}}}
@@ -109,7 +110,7 @@ def _trainer_job(job_set: Object) -> Object:
         labels = (job["template"].get("metadata") or {}).get("labels") or {}
         if labels.get(_ANCESTOR, job["name"]) in ("trainer", "node"):
             return dict(job)
-    raise UsageError("The TrainJob's runtime has no job for the trainer.")
+    raise UsageError("The TrainJob's runtime has no trainer among its replicatedJobs. Name that job `node`.")
 
 
 def _patches(spec: Object, target: str) -> list[Object]:

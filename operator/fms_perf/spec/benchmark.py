@@ -69,7 +69,8 @@ class ConcurrentModel(Model):
 
 class Spec(Model):
     backend: BackendName | None = None
-    """By default, for images, the first of `pytorchjob`, `trainjob` and `job` that you can run; otherwise `local`."""
+    """By default, for images, the first of `pytorchjob`, `trainjob` and `job` that you can run, and before those
+    the kind of `workload.origin`; otherwise `local`."""
     repository: Text = DEFAULT_REPOSITORY
     """Where bare tags are."""
     variants: tuple[Variant, ...] = Field(min_length=1, max_length=4096)
@@ -118,7 +119,10 @@ class Spec(Model):
 
     @property
     def backend_name(self) -> BackendName:
-        return self.backend or ("pytorchjob" if any(variant.image for variant in self.variants) else "local")
+        if self.backend or not any(variant.image for variant in self.variants):
+            return self.backend or "local"
+        kinds: dict[str, BackendName] = {"TrainJob": "trainjob", "Job": "job"}
+        return kinds.get((self.workload.origin or "").partition("/")[0], "pytorchjob")
 
     @property
     def trainer(self) -> str:

@@ -1,20 +1,20 @@
 """Which kind of job this user can really run here. It asks by discovery, access reviews and dry runs alone."""
 
 import copy
+import logging
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import get_args
 
-from fms_perf.backends.kube import resources
+from fms_perf.backends.kube import resources, runtimes
 from fms_perf.backends.kube.client import ApiError, Cluster, Unreachable
 from fms_perf.backends.kube.manifests import Manifests
-from fms_perf.backends.kube.resources import JOB_RESOURCES, TRAIN_JOBS, TRAINING_RUNTIMES, Object
+from fms_perf.backends.kube.resources import CLUSTER_RUNTIMES, JOB_RESOURCES, TRAIN_JOBS, TRAINING_RUNTIMES, Object
 from fms_perf.backends.kube.runtimes import PatchField, Runtime
 from fms_perf.errors import FmsPerfError, RunError, UsageError
 from fms_perf.spec.benchmark import Spec
 
-_STOCK_RUNTIME = "torch-distributed"
-"""The ClusterTrainingRuntime of Kubeflow and of OpenShift AI. A role in one namespace cannot list the others."""
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,29 @@ Builder = Callable[[Choice], Manifests]
 
 
 def choose(cluster: Cluster, spec: Spec, build: Builder) -> Choice:
-    """The backend that the spec names, or else the first that works."""
+    """The backend that the spec names, or else the first that works, starting with a copied job's own."""
+    chosen = _kind(cluster, spec, build)
+    if not spec.workload.origin:
+        return chosen
+    as_written = replace(chosen, as_written=True)
+    if refusal := _pod_refusal(cluster, build(as_written).pod):
+        log.warning("Trials run without root and without capabilities, whatever the job's own pod has. %s", refusal)
+        return chosen
+    return as_written
+
+
+def _pod_refusal(cluster: Cluster, pod: Object) -> str | None:
+    """Admission looks at a job's pods only when its controller makes them. Quotas come last, and may have room then."""
+    if not cluster.may("create", resources.PODS):
+        return "You may not create pods, so there is no telling what the namespace admits."
+    try:
+        cluster.create(resources.PODS, pod | {"metadata": {"generateName": "fms-perf-"}}, dry_run=True)
+    except ApiError as error:
+        return None if "exceeded quota" in str(error) else str(error)
+    return None
+
+
+def _kind(cluster: Cluster, spec: Spec, build: Builder) -> Choice:
     if spec.backend:
         wanted = JOB_RESOURCES[spec.backend]
         if not cluster.serves(wanted):
@@ -48,7 +70,9 @@ def choose(cluster: Cluster, spec: Spec, build: Builder) -> Choice:
             )
         return Choice(spec.backend, _runtime(cluster, spec, build) if wanted == TRAIN_JOBS else None)
     passed_over: dict[str, str] = {}
-    for backend in ["trainjob"] if spec.cluster.training_runtime else JOB_RESOURCES:
+    # Every backend needs the rights to a batch Job, so none will do where that does not.
+    backends = ["job"] if spec.backend_name == "job" else dict.fromkeys([spec.backend_name, *JOB_RESOURCES])
+    for backend in ["trainjob"] if spec.cluster.training_runtime else backends:
         try:
             return Choice(backend, _try(cluster, spec, backend, build), passed_over)
         except FmsPerfError as error:
@@ -79,7 +103,7 @@ def dry_run(cluster: Cluster, built: Manifests) -> Object | None:
     cluster.create(TRAINING_RUNTIMES, built.children[-1], dry_run=True)
     # A TrainJob is refused until its runtime exists, so the stock one stands in, where the cluster has it.
     stand_in = copy.deepcopy(built.job)
-    stand_in["spec"]["runtimeRef"] |= {"kind": "ClusterTrainingRuntime", "name": _STOCK_RUNTIME}
+    stand_in["spec"]["runtimeRef"] |= {"kind": "ClusterTrainingRuntime", "name": runtimes.STOCK}
     try:
         return cluster.create(TRAIN_JOBS, stand_in, dry_run=True)
     except ApiError:
@@ -124,11 +148,17 @@ def _runtime(cluster: Cluster, spec: Spec, build: Builder) -> Runtime | None:
     name = spec.cluster.training_runtime
     if not name and all(cluster.may(verb, TRAINING_RUNTIMES) for verb in ("create", "patch", "delete")):
         return None
-    name = name or _STOCK_RUNTIME
-    in_namespace = any(item["metadata"]["name"] == name for item in cluster.list_if_allowed(TRAINING_RUNTIMES) or [])
+    kind, pod_spec = "", {}
+    if not name and spec.cluster.origin_runtime:
+        kind, name = spec.cluster.origin_runtime.split("/")
+        pod_spec = _pod_spec_of(cluster, kind, name)
+    name = name or runtimes.STOCK
+    if not kind:
+        local = any(item["metadata"]["name"] == name for item in cluster.list_if_allowed(TRAINING_RUNTIMES) or [])
+        kind = (TRAINING_RUNTIMES if local else CLUSTER_RUNTIMES).kind
     # One apiVersion hides both forms, and only administrators may read the CRD. A strict dry run tells them apart.
     for patch_field in reversed(get_args(PatchField)):
-        runtime = Runtime("TrainingRuntime" if in_namespace else "ClusterTrainingRuntime", name, patch_field)
+        runtime = Runtime(kind, name, patch_field, pod_spec)
         try:
             dry_run(cluster, build(Choice("trainjob", runtime)))
             return runtime
@@ -136,6 +166,19 @@ def _runtime(cluster: Cluster, spec: Spec, build: Builder) -> Runtime | None:
             if f'unknown field "spec.{patch_field}"' not in str(error):
                 raise RunError(f"{error} cluster.trainingRuntime names the runtime to use.") from None
     raise RunError("Using an existing runtime needs Trainer 2.1 or later.")
+
+
+def _pod_spec_of(cluster: Cluster, kind: str, name: str) -> Object:
+    resource = TRAINING_RUNTIMES if kind == TRAINING_RUNTIMES.kind else CLUSTER_RUNTIMES
+    try:
+        if runtime := cluster.get(resource, name):
+            return runtimes.pod_spec_of(runtime)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+    if name != runtimes.STOCK:
+        raise RunError(f"You may not create a runtime, and cannot read the job's own, {name}.")
+    return {}
 
 
 def _operator_answers(cluster: Cluster, built: Manifests) -> bool:
@@ -159,13 +202,10 @@ def _check_pod_of_runtime(cluster: Cluster, built: Manifests, runtime: Runtime) 
     if "@" not in trainer["image"]:
         raise RunError("On an existing runtime, a node could run an old copy of a tag that could not be looked up.")
     # OpenShift fills in the security context that Trainer 2.1 cannot pass on. Elsewhere the pod may be refused.
-    if runtime.patch_field == "podTemplateOverrides" and cluster.may("create", resources.PODS):
+    if runtime.patch_field == "podTemplateOverrides":
         container = {key: trainer[key] for key in ("name", "image", "resources")}
-        bare = {"metadata": {"generateName": "fms-perf-"}, "spec": {"containers": [container]}}
-        try:
-            cluster.create(resources.PODS, bare, dry_run=True)
-        except ApiError as error:
-            if "PodSecurity" in str(error):
-                raise RunError(
-                    "This Trainer cannot give a pod the security context that the namespace needs."
-                ) from None
+        own = runtime.pod_spec.get("containers", [{}])[0]
+        container["securityContext"] = own.get("securityContext")
+        bare = {"containers": [container], "securityContext": runtime.pod_spec.get("securityContext")}
+        if "PodSecurity" in (_pod_refusal(cluster, {"spec": bare}) or ""):
+            raise RunError("This Trainer cannot give a pod the security context that the namespace needs.")

@@ -51,6 +51,7 @@ JOBS = Resource("batch/v1", "Job", "jobs")
 PYTORCH_JOBS = Resource("kubeflow.org/v1", "PyTorchJob", "pytorchjobs")
 TRAIN_JOBS = Resource("trainer.kubeflow.org/v1alpha1", "TrainJob", "trainjobs")
 TRAINING_RUNTIMES = Resource("trainer.kubeflow.org/v1alpha1", "TrainingRuntime", "trainingruntimes")
+CLUSTER_RUNTIMES = Resource("trainer.kubeflow.org/v1alpha1", "ClusterTrainingRuntime", "clustertrainingruntimes", False)
 
 JOB_RESOURCES = {"pytorchjob": PYTORCH_JOBS, "trainjob": TRAIN_JOBS, "job": JOBS}
 """By backend."""

@@ -4,7 +4,7 @@ A TrainJob cannot set all of a pod. Its container is restarted after a failure, 
 to, and it has no deadline, so the heartbeat alone ends it when we are gone.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from fms_perf.backends.kube import pods
@@ -13,6 +13,9 @@ from fms_perf.errors import UsageError
 
 PatchField = Literal["podTemplateOverrides", "runtimePatches"]
 """Where a TrainJob keeps pod settings: in Trainer 2.1, and from 2.2."""
+
+STOCK = "torch-distributed"
+"""The ClusterTrainingRuntime of Kubeflow and of OpenShift AI. A role in one namespace cannot list the others."""
 
 _NODE = "node"
 _PLACEMENT = {"affinity", "nodeSelector", "tolerations", "schedulingGates"}
@@ -30,14 +33,27 @@ _NO_TOKEN = "fms-perf-no-token"
 
 @dataclass(frozen=True)
 class Runtime:
-    kind: Literal["TrainingRuntime", "ClusterTrainingRuntime"]
+    kind: str
     name: str
     patch_field: PatchField
+    pod_spec: Object = field(default_factory=dict)
+    """What it gives a pod itself, where that is known."""
+
+
+def pod_spec_of(runtime: Object) -> Object:
+    """UsageError if it starts more than the trainer. A TrainJob cannot take that out, or keep it from doing harm."""
+    first, *others = runtime["spec"]["template"]["spec"]["replicatedJobs"]
+    spec: Object = first["template"]["spec"]["template"]["spec"]
+    trainer, *beside = spec["containers"] + spec.get("initContainers", [])
+    extra = [part["name"] for part in (first, *others, trainer, *beside) if part["name"] != _NODE]
+    if extra := extra + [key for key in trainer if key == "lifecycle" or key.endswith("Probe")]:
+        raise UsageError(f"The runtime {runtime['metadata']['name']} would also run its {', '.join(extra)}.")
+    return spec
 
 
 def train_job(job: Object, pod: Object, template: Object, runtime: Runtime) -> Object:
     """`job` with `pod` in place of its own runtime. UsageError if a part of the user's template would be lost."""
-    _check(template, runtime)
+    _check(template, pod, runtime)
     trainer = pod["spec"]["containers"][0]
     *program, settings = trainer["command"]
     container = {
@@ -76,10 +92,24 @@ def _patch(pod: Object, patch_field: PatchField) -> Object:
     return {"metadata": pod["metadata"], "spec": spec | {"containers": [trainer]}}
 
 
-def _check(template: Object, runtime: Runtime) -> None:
-    spec = pods.normalised(template)["spec"]
-    lost = spec.keys() - _POD_FIELDS[runtime.patch_field] - {"containers", "automountServiceAccountToken"}
-    lost |= pods.trainer_of(template).keys() - _CONTAINER_FIELDS[runtime.patch_field] - {"env", "resources"}
+def _beyond(wanted: Object, given: Object) -> set[str]:
+    """The fields that are wanted and not given."""
+    return {
+        key
+        for key, value in wanted.items()
+        if value != given.get(key) and not (key == "envFrom" and all(each in given.get(key, ()) for each in value))
+    }
+
+
+def _check(template: Object, pod: Object, runtime: Runtime) -> None:
+    spec, own = pods.normalised(template)["spec"], runtime.pod_spec.get("containers", [{}])[0]
+    ours = {(each["mountPath"], each.get("subPath")) for each in pod["spec"]["containers"][0]["volumeMounts"]}
+    for mount in own.get("volumeMounts", ()):
+        if (mount["mountPath"], mount.get("subPath")) not in ours or "subPathExpr" in mount:
+            raise UsageError(f"The runtime {runtime.name} mounts {mount['mountPath']}, which trials cannot protect.")
+    lost = _beyond(spec, runtime.pod_spec) - _POD_FIELDS[runtime.patch_field]
+    lost |= _beyond(pods.trainer_of(template), own) - _CONTAINER_FIELDS[runtime.patch_field]
+    lost -= {"containers", "automountServiceAccountToken", "env", "resources"}
     lost |= {"a second container" for container in spec.get("containers", []) if "image" in container}
     if lost:
         raise UsageError(
