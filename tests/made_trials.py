@@ -24,6 +24,7 @@ def make(
     gpu_name=None,
     began=1000.0,
     lingers=0,
+    sides=1,
     slot=None,
     rank=None,
     **fields,
@@ -54,7 +55,12 @@ def make(
             "ranks": [Rank(**first | (rank or {}))],
             "environment": Environment(gpu=gpu_name),
             "placement": Placement(
-                nodes=["node"], created=began, scheduled=began, started=began, finished=ended[-1] + lingers
+                nodes=["node"],
+                created=began,
+                scheduled=began,
+                started=began,
+                finished=began + (ended[-1] + lingers - began) * sides,
+                sides=sides,
             ),
         }
         | fields
@@ -74,6 +80,7 @@ def play(spec, behave, *, noise=0.005, seed=0):
         for launch in round_:
             fields = {"step": 0.1, "steps": launch.steps or 200, "step_limit": launch.steps} | behave(launch)
             fields["step"] *= luck.lognormvariate(0, noise)
+            fields.setdefault("sides", len(launch.sides) or 1)
             trials.append(make(**{"slot": launch.slot, "began": began, "lingers": 20 * bool(launch.gate)} | fields))
             launches.append(launch)
     return plan.result(trials), trials, launches

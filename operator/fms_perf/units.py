@@ -26,6 +26,11 @@ def duration(seconds: float | None, beside: float = 0) -> str:
     return f"{seconds:.{2 if abs(seconds) < 10 else 1 if abs(seconds) < 100 else 0}f} s"
 
 
+def durations(*seconds: float) -> list[str]:
+    """In one unit, to be read side by side."""
+    return [duration(each, beside=max(seconds)) for each in seconds]
+
+
 def size(count: float | None) -> str:
     if count is None:
         return MISSING
@@ -38,10 +43,10 @@ def number(value: float | None) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
-def figure(metric: str, value: float | None) -> str:
+def figure(metric: str, value: float | None, beside: float = 0) -> str:
     """A value in the unit that its metric's name implies."""
     if metric.endswith("_time"):
-        return duration(value)
+        return duration(value, beside)
     return size(value) if metric.endswith("_memory") else number(value)
 
 

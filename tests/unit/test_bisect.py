@@ -20,7 +20,7 @@ def tags(fields, noise=0.01):
     luck = random.Random(7)
 
     def world(launch):
-        own = dict(fields(int(launch.variant.name)))
+        own = {"phases": {"imports": 5}} | fields(int(launch.variant.name))
         return trial(launch, own.pop("slowness", 1) * luck.lognormvariate(0, noise), **own)
 
     return world

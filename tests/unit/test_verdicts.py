@@ -159,7 +159,7 @@ def test_gpu_figures_cover_the_measured_steps_and_leave_out_what_is_missing():
 
 
 def test_a_candidate_that_fails_twice_is_a_regression_and_once_is_not():
-    result, _, launches = compare({"outcome": "gpu-oom"})
+    result, _, launches = compare({"outcome": "gpu-oom"}, variants=IMAGES)
     assert (result.exit_code, result.comparisons[0].outcomes) == (1, ("ok", "gpu-oom"))
     assert len(launches) == 4 and len({launch.seed for launch in launches}) == 1
     result, *_ = compare(lambda launch: {"outcome": "communication"} if launch.slot.pair == 1 else {})

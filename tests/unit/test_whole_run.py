@@ -70,7 +70,7 @@ def test_a_part_is_rehearsed_only_while_it_could_change_the_verdict():
     comparison, launches, _ = compare(trainer(**costs), trainer(**costs))
     assert comparison.verdict == "unchanged"
     assert len(launches[0].rehearse) == 7 and {launch.rehearse for launch in launches[1:]} == {("evaluation",)}
-    assert comparison.full_run.parts["checkpoints"] == (1, 1)
+    assert comparison.full_run.parts["checkpoints"] == pytest.approx((1, 1), rel=0.001)
     assert [len(launch.repeat) for launch in launches[:2]] == [4, 0]
 
 

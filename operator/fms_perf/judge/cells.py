@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from fms_perf.judge.measuring import figures
+from fms_perf.judge.paired.failures import speaks_for_its_variant
 from fms_perf.result.cells import CellResult, Status
 from fms_perf.spec.matrix import Cell
 from fms_perf.spec.rules import BATCH_ARGUMENTS
 from fms_perf.spec.variant import Variant
-from fms_perf.trial import NOT_ITS_FAULT, Outcome, Trial
+from fms_perf.trial import NOT_STARTED, Outcome, Trial
 
 _STATUS_OF: dict[Outcome, Status] = {
     "gpu-oom": "out-of-memory",
@@ -41,7 +42,7 @@ def _standing(cell: Cell, variant: Variant, trials: Sequence[Trial]) -> dict[str
     if not cell.runs:
         return {"status": "left-out" if cell.left_out else "invalid", "reason": cell.reason}
     good = [trial for trial in trials if trial.outcome == "ok"]
-    bad = [trial for trial in trials if trial.outcome != "ok" and trial.outcome not in NOT_ITS_FAULT]
+    bad = [trial for trial in trials if trial.outcome not in {"ok", *NOT_STARTED} and speaks_for_its_variant(trial)]
     if len(good) > len(bad):
         reason = f"{len(bad)} of {len(good) + len(bad)} runs failed: {_cause(bad[-1])}" if bad else None
         one_model = len({trial.slot.stage for trial in good}) == 1

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from fms_perf.errors import UsageError
 from fms_perf.judge import cells as accounts
 from fms_perf.judge.causes import symptoms
-from fms_perf.judge.paired import pairing, scaling
+from fms_perf.judge.measuring import figures
+from fms_perf.judge.paired import failures, scaling
 from fms_perf.judge.rules import findings
 from fms_perf.plan import length
 from fms_perf.plan.causes.investigation import Investigation
@@ -59,7 +60,7 @@ class ComparePlan:
         blocked = [
             part.error
             for cell, part in zip(self.running, parts, strict=True)
-            if part.error and any(trial.outcome in troubles for trial in by_cell[cell.index][-2:])
+            if part.error and any(trial.outcome in troubles or trial.probe_error for trial in by_cell[cell.index][-2:])
         ]
         ordinary = [trial for trial in trials if trial.slot.is_ordinary]
         return Result(
@@ -82,7 +83,6 @@ class ComparePlan:
             cell.key,
             tests=self.tests,
             despite_baseline=bool(self.spec.matrix),
-            is_explained=self.tests == 1,
         )
 
     def _next_in(self, cell: Cell, trials: Sequence[Trial]) -> Round:
@@ -92,13 +92,13 @@ class ComparePlan:
             return self._paired[cell.index].next_round(trials)
         # With nothing to compare, one good run is the result.
         last = trials[-1] if trials else None
-        good = last and last.outcome == "ok" and (cell.spec.decision.steps or not pairing.is_cut_short_of_steady(last))
-        hopeless = pairing.fails_for_certain(trials) or (last and last.outcome == "gpu-oom")
-        if good or hopeless or len(trials) > pairing.REPEATS:
+        good = last and last.outcome == "ok" and (cell.spec.decision.steps or not figures.is_cut_short_of_steady(last))
+        hopeless = failures.fails_for_certain(trials) or (last and last.outcome == "gpu-oom")
+        if good or hopeless or len(trials) > failures.REPEATS:
             return ()
         [variant] = cell.spec.variants
         slot = Slot(variant=variant.name, cell=cell.index, pair=len(trials))
-        return (Launch(slot, cell.spec, variant, length.next_steps(cell.spec.decision, (), trials)),)
+        return (Launch(slot, cell.spec, variant, length.next_steps(cell.spec.decision, trials)),)
 
     def _result_of(self, cell: Cell, trials: Sequence[Trial]) -> Result:
         if cell.spec.is_concurrent:

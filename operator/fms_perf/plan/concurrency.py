@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fms_perf import units
 from fms_perf.errors import UsageError
 from fms_perf.judge.measuring import figures
-from fms_perf.judge.paired import interference, pairing
+from fms_perf.judge.paired import failures, interference
 from fms_perf.judge.paired.interference import Sample
 from fms_perf.judge.rules import findings, metrics
 from fms_perf.plan import length
@@ -97,14 +97,14 @@ class ConcurrentRuns:
         alone = [trial for trial in trials if not trial.slot.is_together and trial.outcome == "ok" and trial.probed]
         fastest = min((figures.of(trial).step_time or 1 for trial in alone), default=1)
         enough = min(int(1.25 * _LEAST_SECONDS / fastest), *(trial.planned_steps or 1000 for trial in alone), 1000)
-        return max(enough, length.next_steps(self.rule, (), alone) or length.FIRST)
+        return max(enough, length.next_steps(self.rule, alone) or length.FIRST)
 
     def _samples(self, trials: Sequence[Trial], variant: Variant, member: _Member) -> dict[int, Sample]:
         """By block, for those in which every job ran."""
         samples = {}
         for alone in _of(trials, variant, member.stage):
             together = [trial for trial in _of(trials, variant, Stage.TOGETHER) if trial.slot.pair == alone.slot.pair]
-            if len(together) == self.jobs and all(trial.outcome == "ok" for trial in (alone, *together)):
+            if len(together) == self.jobs and not any(map(failures.why_lost, (alone, *together))):
                 own = [trial for trial in together if trial.slot.job in member.jobs]
                 samples[alone.slot.pair] = interference.sample(alone, own, together)
         return samples
@@ -139,7 +139,7 @@ class ConcurrentRuns:
         notes = [findings.failure("failure", failed[-1], f" in {failed[-1].slot.stage}")] if failed else []
         notes += [_apart(len(apart))] if apart else []
         broken = len({t.slot.pair for t in failed if t.outcome not in INTERRUPTED}) >= 2 and not rounds
-        gave_up = broken or blocks - rounds > pairing.REPEATS + rounds // 2
+        gave_up = broken or blocks - rounds > failures.REPEATS + rounds // 2
         error = speed.error or (notes[0].message if gave_up and notes and verdict == "inconclusive" else None)
         decided = "inconclusive" not in verdicts and all(comparison.final for comparison in comparisons)
         failing = any(comparison.outcomes != ("ok", "ok") for comparison in comparisons)

@@ -2,16 +2,16 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from fms_perf.judge.measuring import counts, shapes
+from fms_perf.judge.measuring import counts, figures, shapes
 from fms_perf.judge.measuring.figures import CYCLE
 from fms_perf.judge.measuring.pair import WARM_UP, Pair
-from fms_perf.judge.paired import pairing
-from fms_perf.judge.paired.pairing import Pairing
+from fms_perf.judge.paired.evidence import Evidence
+from fms_perf.judge.paired.failures import REPEATS
 from fms_perf.judge.rules import sequential, thresholds
 from fms_perf.judge.rules.sequential import MIN_PAIRS
-from fms_perf.result.changes import MetricChange
+from fms_perf.result.changes import SPEED_METRICS, MetricChange
 from fms_perf.spec.benchmark import DecisionRule
 from fms_perf.trial import Trial
 
@@ -20,52 +20,58 @@ _LEAST_MEASURED, _MOST_REPEATED = _CHOICES[0], 10 * CYCLE
 FIRST = WARM_UP + _LEAST_MEASURED
 _USUAL_NOISE = {False: 0.02, True: 0.005}
 """Of a pair that no length takes away, by whether it took turns. Half of it is the least that is ever believed."""
-_LUCK = (0.25, 0.9, 2.3)
+_VARIANCE_TERCILES = (0.25, 0.9, 2.3)
 """The variance that a few pairs show over the true one: in the best, the middle and the worst third of cases."""
 _LONGEST_IN_STARTS = (0.25, 1, 3)
 """The measured steps take at most so many times as long as the rest of a pair: after one pair, two, and more. The noise
 of one or two may be a passing disturbance."""
-FEWEST_PROFILED, _TRACED = 8, 2
-# The steps that a profiler samples last so long that the change in them is about this many seconds, or 100 samples.
-_SECONDS_OF_CHANGE, _MOST_SAMPLED_SECONDS = 0.2, 4
+_CLEARLY_WORSE = 1.5
+"""In thresholds. Where another metric looks this much worse, more exact step times would add nothing to the verdict."""
 
 
-def next_steps(rule: DecisionRule, pairs: Sequence[Pair], trials: Sequence[Trial]) -> int | None:
+def next_steps(rule: DecisionRule, trials: Sequence[Trial]) -> int | None:
     """For a run that has no partner, from the earlier ones. None is a full run."""
-    unsteady = [trial.step_limit or 0 for trial in trials if pairing.is_cut_short_of_steady(trial)]
-    return for_pair(rule, Pairing(list(pairs), unsteady_steps=max(unsteady, default=0)))
-
-
-def for_pair(rule: DecisionRule, pairs: Pairing, at_least: int = 0, seconds_left: float = math.inf) -> int | None:
-    """None is a full run. `seconds_left` are the device seconds that may still be spent on more exact step times."""
     if rule.full or rule.steps:
         return None if rule.full else rule.steps
-    floor = max(at_least, FIRST, min(2 * pairs.unsteady_steps, FIRST * 2**pairing.REPEATS))
-    if any(after > before for before, after in counts.that_differ(pairs.scored[:1]).values()):
+    unsteady = max((trial.step_limit or 0 for trial in trials if figures.is_cut_short_of_steady(trial)), default=0)
+    return max(FIRST, min(2 * unsteady, FIRST * 2**REPEATS))
+
+
+def for_pair(table: Evidence, changes: Mapping[str, MetricChange], seconds_left: float) -> int | None:
+    """None is a full run. `seconds_left` are the device seconds that may still be spent."""
+    rule = table.rule
+    floor = next_steps(rule, [trial for row in table.rows if row.pair.is_warming_up for trial in row.pair.trials])
+    if floor is None or rule.steps:
+        return floor
+    floor = max(floor, table.steps_needed)
+    if any(after > before for before, after in counts.that_differ(table.scored[:1]).values()):
         floor = max(floor, 2 * FIRST)  # what the added work costs may show only once caches have settled
-    timed = [pair for pair in pairs.scored if pair.baseline.probed and pair.candidate.probed and pair.before.step_time]
+    timed = [pair for pair in table.scored if pair.baseline.probed and pair.candidate.probed and pair.before.step_time]
     if not timed:
         return floor
-    warm_up = WARM_UP if pairs.warms_up_by_shape else max(WARM_UP, statistics.median_high(p.steps.start for p in timed))
-    if floor == FIRST and all(_plain_at_every_step(pair, rule.threshold) for pair in timed):
+    warm_up = WARM_UP if table.warms_up_by_shape else max(WARM_UP, statistics.median_high(p.steps.start for p in timed))
+    if floor == FIRST and all(_is_obvious(pair, rule.threshold) for pair in timed):
         return warm_up + max(CYCLE, warm_up)
-    timed = [pair for pair in timed if pair.took_turns] or timed  # as the next will, and with less noise
-    return max(floor, warm_up + _cheapest(timed, rule, _affordable(timed, seconds_left)))
+    timed = [pair for pair in timed if pair.took_turns != table.turns_mislead] or timed  # those like the next
+    most = _affordable(timed, seconds_left) if _hangs_on_step_time(changes) else 0
+    return max(floor, warm_up + _cheapest(timed, rule, most))
 
 
-def to_repeat(pairs: Pairing, steps: int | None) -> range:
+def to_repeat(table: Evidence, steps: int | None) -> range:
     """The steps whose batches get a second pass: a few until it is known whether that matters, and all if it does."""
     if steps is None or steps <= WARM_UP + shapes.CHECKED_STEPS:
         return range(0)
-    if pairs.warms_up_by_shape:
+    if table.warms_up_by_shape:
         return range(max(WARM_UP, steps - _MOST_REPEATED) + 1, steps + 1)
-    return range(0) if pairs.scored else range(WARM_UP + 1, WARM_UP + 1 + shapes.CHECKED_STEPS)
+    return range(0) if table.scored else range(WARM_UP + 1, WARM_UP + 1 + shapes.CHECKED_STEPS)
 
 
-def to_profile(speed: MetricChange) -> int:
-    """The steps in which a profiler, once warm, sees where this change in step time comes from."""
-    seconds = _SECONDS_OF_CHANGE * speed.candidate / max(speed.candidate - speed.baseline, 1e-9)
-    return _TRACED + max(CYCLE, round(min(_MOST_SAMPLED_SECONDS, seconds) / speed.candidate))
+def _hangs_on_step_time(changes: Mapping[str, MetricChange]) -> bool:
+    steps = changes["step_time"].change if "step_time" in changes else 0
+    return not any(
+        metric.change - steps * (name in SPEED_METRICS) > _CLEARLY_WORSE * (metric.threshold or math.inf)
+        for name, metric in changes.items()
+    )
 
 
 def _cheapest(pairs: Sequence[Pair], rule: DecisionRule, most: float) -> int:
@@ -92,7 +98,7 @@ def _cheapest(pairs: Sequence[Pair], rule: DecisionRule, most: float) -> int:
         return sequential.more_pairs(mean, made, spread_after, limit, thresholds.tests_for("step_time", 1))
 
     def cost(steps: int) -> float:
-        needed = statistics.fmean(pairs_needed(luck * (between + within / steps)) for luck in _LUCK)
+        needed = statistics.fmean(pairs_needed(luck * (between + within / steps)) for luck in _VARIANCE_TERCILES)
         return needed * (max(start, step) + steps * step)
 
     most = min(most, start / step * _LONGEST_IN_STARTS[:made][-1])
@@ -113,7 +119,7 @@ def _costs(pairs: Sequence[Pair]) -> tuple[float, float]:
     return statistics.median_low(apart), step
 
 
-def _plain_at_every_step(pair: Pair, threshold: float) -> bool:
+def _is_obvious(pair: Pair, threshold: float) -> bool:
     """Whether one side is so much slower, at nearly every step, that a few steps will show it again."""
     ratios = pair.step_ratios
     if len(ratios) < 4 or not pair.same_work:

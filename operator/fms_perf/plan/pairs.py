@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from fms_perf.judge.paired import comparison, full_run, pairing
-from fms_perf.judge.paired.pairing import Pairing
+from fms_perf.judge.paired import comparison, full_run, screening
+from fms_perf.judge.paired.evidence import Evidence
 from fms_perf.judge.rules import thresholds
-from fms_perf.plan import length, shortcuts, turn_taking
+from fms_perf.plan import length, turn_taking
 from fms_perf.plan.launch import FIRST_SEED, Launch, Round
 from fms_perf.result.model import Comparison
 from fms_perf.spec.benchmark import Spec
@@ -21,10 +21,9 @@ class _Needs:
     """What an undecided candidate asks of the next block."""
 
     candidate: Variant
-    pairs: Pairing
+    table: Evidence
     steps: int | None
     rehearse: set[Rehearsal]
-    profiled_steps: int
 
 
 @dataclass(frozen=True)
@@ -48,11 +47,9 @@ class PairedRuns:
     """Run the candidates even where the baseline fails, to learn whether they do."""
     rehearse: tuple[Rehearsal, ...] | None = None
     """What every pair rehearses. By default, whatever could still change the verdict."""
-    is_explained: bool = field(default=False, kw_only=True)
-    """A regression in it will be profiled."""
     settled: Callable[[Comparison], bool] | None = field(default=None, kw_only=True)
     """For a narrower question than the verdict: whether that is answered."""
-    _matches: pairing.Matches = field(default_factory=dict, kw_only=True, compare=False, repr=False)
+    _matches: screening.Matches = field(default_factory=dict, kw_only=True, compare=False, repr=False)
 
     def next_round(self, trials: Sequence[Trial]) -> Round:
         """One launch for each open block. Empty once every comparison is final."""
@@ -77,35 +74,32 @@ class PairedRuns:
                 before, after = (max(side, key=lambda t: (t.outcome == "ok", len(t.packages))) for side in sides)
                 details |= comparison.what_differs(before, after)
                 details["images"] = (before.placement.image, after.placement.image)
-            results.append(self._compare(candidate, self._pairing(own, candidate)).model_copy(update=details))
+            results.append(self._compare(self._table(own, candidate)).model_copy(update=details))
         return results
 
     def own(self, trials: Sequence[Trial]) -> list[Trial]:
         return [trial for trial in trials if (trial.slot.cell, trial.slot.stage) == (self.cell, self.stage)]
 
-    def _pairing(self, own: Sequence[Trial], candidate: Variant) -> Pairing:
-        sides = _of(own, self.baseline), _of(own, candidate)
-        return pairing.match_up(*sides, adaptive=not self.spec.decision.steps, known=self._matches)
+    def _table(self, own: Sequence[Trial], candidate: Variant) -> Evidence:
+        names, sides = (self.baseline.name, candidate.name), (_of(own, self.baseline), _of(own, candidate))
+        return screening.tabulate(names, sides, self.spec.decision, self.tests, self._matches)
 
-    def _compare(self, candidate: Variant, pairs: Pairing) -> Comparison:
-        result = comparison.compare((self.baseline.name, candidate.name), pairs, self.spec.decision, self.tests)
+    def _compare(self, table: Evidence) -> Comparison:
+        result = comparison.compare(table)
         if not self.settled:
             return result
-        spent = pairs.closed or len(pairs.scored) >= self.spec.decision.max_runs
-        return result.model_copy(update={"final": spent or self.settled(result)})
+        return result.model_copy(update={"final": table.is_exhausted or self.settled(result)})
 
     def _needs(self, earlier: Sequence[Trial], candidate: Variant, seconds_left: float) -> _Needs | None:
         """None once its comparison is final."""
-        rule, pairs = self.spec.decision, self._pairing(earlier, candidate)
-        state = comparison.standing((self.baseline.name, candidate.name), pairs, rule, self.tests)
-        if self._compare(candidate, pairs).final if self.settled else state.final:
+        table = self._table(earlier, candidate)
+        ruling = comparison.decide(table)
+        if self._compare(table).final if self.settled else ruling.final:
             return None
-        rehearse = set(full_run.to_rehearse(pairs.scored, thresholds.by_metric(rule)))
-        if pairs.warms_up_by_shape:
+        rehearse = set(full_run.to_rehearse(table.scored, thresholds.by_metric(table.rule)))
+        if table.warms_up_by_shape:
             rehearse.add("worst_batch")  # which bounds the shapes that are still to come
-        steps = length.for_pair(rule, pairs, state.steps_needed, seconds_left if state.hangs_on_step_time else 0)
-        profiled = shortcuts.steps_to_profile(rule, state, pairs.scored, seconds_left) if self.is_explained else 0
-        return _Needs(candidate, pairs, steps, rehearse, profiled)
+        return _Needs(candidate, table, length.for_pair(table, ruling.changes, seconds_left), rehearse)
 
     def _wave(self, own: Sequence[Trial], first: int, width: int, seconds_left: float) -> Round:
         earlier = [trial for trial in own if trial.slot.pair < first]
@@ -113,10 +107,8 @@ class PairedRuns:
         if not undecided:
             return ()
         variants = [self.baseline, *(needs.candidate for needs in undecided)]
-        scored = [len(needs.pairs.scored) for needs in undecided]
+        scored = [len(needs.table.scored) for needs in undecided]
         rehearse = tuple(sorted(set().union(*(needs.rehearse for needs in undecided))))
-        pairs = [pair for needs in undecided for pair in needs.pairs.scored]
-        handovers = shortcuts.handovers(self.spec.decision, [t for v in variants for t in _of(earlier, v)], pairs)
         launches: list[Launch] = []
         for lane in range(min(width, self.spec.decision.max_runs - min(scored))):
             block = [trial for trial in own if trial.slot.pair == first + lane]
@@ -135,9 +127,7 @@ class PairedRuns:
                 nodes=next((tuple(trial.placement.nodes) for trial in block if trial.placement.nodes), ()),
                 lane=lane,
                 rehearse=rehearse if self.rehearse is None else self.rehearse,
-                repeat=max((length.to_repeat(each.pairs, steps) for each in undecided), key=len),
-                profile_afterwards=0 if lane else max(each.profiled_steps for each in undecided),
-                handovers=handovers,
+                repeat=max((length.to_repeat(each.table, steps) for each in undecided), key=len),
             )
             # A search may need only the first run of its first block.
             may_share = not block and (earlier or not self.settled)
@@ -155,8 +145,9 @@ def _in_one_job(
     """A launch for each side, or none if they cannot share a job."""
     if first.steps is None:
         return []
-    pairs = [pair for each in needs for pair in each.pairs.scored]
-    by_shape = any(each.pairs.warms_up_by_shape for each in needs)
+    # Without pairs to show that bursts are safe, the sides train one after the other.
+    pairs = [pair for each in needs if not each.table.turns_mislead for pair in each.table.scored]
+    by_shape = any(each.table.warms_up_by_shape for each in needs)
     measured = turn_taking.measured_steps(first.steps, first.repeat, pairs, by_shape=by_shape)
     sides = turn_taking.sides(first.spec, order, earlier, pairs, measured)
     slots = [first.slot.model_copy(update={"variant": side.variant.name}) for side in sides]

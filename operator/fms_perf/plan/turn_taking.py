@@ -9,7 +9,7 @@ import re
 import statistics
 from collections.abc import Sequence
 
-from fms_perf.judge.measuring import figures, neighbours
+from fms_perf.judge.measuring import figures, run_queue
 from fms_perf.judge.measuring.pair import WARM_UP, Pair
 from fms_perf.plan.launch import Side
 from fms_perf.spec.benchmark import Spec
@@ -52,8 +52,8 @@ def sides(
         if not all_have_run or workload.origin or _NAMES_A_PORT.search(str((workload.command, workload.args))):
             return ()
     step = max((pair.before.step_time or 1 for pair in pairs), default=1)
-    runs = [run for pair in pairs for run in (pair.baseline, pair.candidate)]
-    alone = all(neighbours.worked_alone(run) and not run.ranks[0].children_memory for run in runs)
+    runs = [run for pair in pairs for run in pair.trials]
+    alone = all(run_queue.worked_alone(run) and not run.ranks[0].children_memory for run in runs)
     burst = max(_BURST_STEPS_ALONE if alone else _BURST_STEPS, _BURST_SECONDS / step)
     bursts = [_bursts(measured, burst, place, len(order)) for place in range(len(order))]
     first = min((trial.slot.pair for trial in trials), default=None)
@@ -87,7 +87,7 @@ def _bursts(measured: range, steps: float, place: int, sides: int) -> tuple[int,
 
 def _may_take_bursts(spec: Spec, order: Sequence[Variant], undisturbed: Sequence[Pair]) -> bool:
     """As told by pairs in which no loader could get ahead during a pause."""
-    last = {trial.slot.variant: trial for pair in undisturbed for trial in (pair.baseline, pair.candidate)}
+    last = {trial.slot.variant: trial for pair in undisturbed for trial in pair.trials}
     if not all(variant.name in last for variant in order) or not _fit([last[variant.name] for variant in order]):
         return False
     matters = _COULD_MATTER * spec.decision.threshold
@@ -114,7 +114,7 @@ def _waits_for_data(pair: Pair) -> tuple[float, float]:
 
 
 def _loader_share(pair: Pair) -> float:
-    return max(map(figures.loader_share, (pair.baseline, pair.candidate)))
+    return max(map(figures.loader_share, pair.trials))
 
 
 def _startup_lead(pair: Pair) -> float:

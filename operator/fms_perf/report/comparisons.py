@@ -93,13 +93,13 @@ def metrics(result: Result) -> Iterator[Block]:
         rows = [
             (
                 units.label(name),
-                units.figure(name, metric.baseline),
-                units.figure(name, metric.candidate),
+                *(units.figure(name, own, beside=max(both)) for own in both),
                 units.percent(metric.change),
                 units.interval(metric.interval),
                 metric.verdict,
             )
             for name, metric in comparison.metrics.items()
+            for both in [(metric.baseline, metric.candidate)]
         ]
         yield Table(("Metric", "Baseline", "Candidate", "Change", "Interval", "Verdict"), rows)
         runs = units.count(comparison.pairs, "pair" if comparison.paired else "run")
@@ -107,12 +107,27 @@ def metrics(result: Result) -> Iterator[Block]:
         if len(result.comparisons) == 1 and result.device_seconds:
             facts = [f"{facts[0][:-1]}, {units.duration(result.device_seconds)} of device time."]
         if (projected := comparison.projected_run_time) and comparison.pairs >= MIN_PAIRS:
-            before, after = (units.duration(time, beside=max(projected)) for time in projected)
+            before, after = units.durations(*projected)
             facts.append(f"A full run would take {after} instead of {before}.")
         yield Paragraph(" ".join(facts))
         yield from parts_table(comparison)
         if counted := [(units.label(name), *map(units.number, both)) for name, both in comparison.counts.items()]:
             yield Table(("Counted in a trial", "Baseline", "Candidate"), counted)
+        yield from _left_out(comparison)
+
+
+def _left_out(comparison: Comparison) -> Iterator[Block]:
+    """A line for each reason. What each figure showed is in the JSON."""
+    pairs: dict[tuple[str, str], list[str]] = {}
+    for entry in comparison.left_out:
+        is_whole = not entry.figures or entry.figures.keys() >= comparison.metrics.keys()
+        what = "" if is_whole else f"{' and '.join(map(part_label, entry.figures))} of "
+        pairs.setdefault((what, entry.reason), []).append(str(entry.pair))
+    lines = [
+        f"Left out {what}pair{'s' * (len(own) > 1)} {', '.join(own)}: {why}." for (what, why), own in pairs.items()
+    ]
+    if lines:
+        yield Bullets(lines)
 
 
 def _overview(comparisons: Sequence[Comparison]) -> Table:

@@ -7,7 +7,12 @@ from fms_perf.judge.rules.sequential import MIN_PAIRS
 from fms_perf.report.blocks import Block, Table
 from fms_perf.result.model import Comparison
 
-_LABELS = {"slowing": "steps that keep slowing", "new_shapes": "warm-up for new shapes", "final_save": "the final save"}
+_LABELS = {
+    "run_queue_wait": "the wait for a core",
+    "slowing": "steps that keep slowing",
+    "new_shapes": "warm-up for new shapes",
+    "final_save": "the final save",
+}
 
 
 def part_label(part: str) -> str:
@@ -19,7 +24,7 @@ def parts_table(comparison: Comparison) -> Iterator[Block]:
         parts = comparison.full_run.parts
         whole = sum(before for before, _ in parts.values())
         rows = [
-            (part_label(part), units.duration(before), units.duration(after), units.percent((after - before) / whole))
+            (part_label(part), *units.durations(before, after), units.percent((after - before) / whole))
             for part, (before, after) in parts.items()
         ]
         yield Table(("The full run", "Baseline", "Candidate", "Adds"), rows)

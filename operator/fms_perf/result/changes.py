@@ -5,6 +5,7 @@ from typing import Literal
 from fms_perf.trial import Record
 
 Verdict = Literal["regression", "improvement", "unchanged", "inconclusive"]
+PASSES: tuple[Verdict, ...] = ("unchanged", "improvement")
 SPEED_METRICS = ("step_time", "run_time", "full_run_time")
 """Those that `--threshold` applies to. A run has a `run_time` in place of the others if no steps can be seen."""
 
@@ -20,6 +21,16 @@ class MetricChange(Record):
     """The change that matters, in the terms of `change`."""
     baseline_runs: list[float] = []
     candidate_runs: list[float] = []
+
+
+class LeftOut(Record):
+    """Figures of one pair that the verdict does not rest on."""
+
+    pair: int
+    """From 1."""
+    figures: dict[str, float | None] = {}
+    """By metric or part, the change that it showed, if any. Empty for a pair that has none."""
+    reason: str
 
 
 class Finding(Record):

@@ -10,7 +10,7 @@ from fms_perf.result import severity
 from fms_perf.result.bisection import Bisection
 from fms_perf.result.cause import Cause, Setup
 from fms_perf.result.cells import CellResult
-from fms_perf.result.changes import Finding, MetricChange, Verdict
+from fms_perf.result.changes import Finding, LeftOut, MetricChange, Verdict
 from fms_perf.result.full_run import FullRun
 from fms_perf.result.profile import ProfileDiff
 from fms_perf.result.ranking import Ranking
@@ -52,6 +52,9 @@ class Comparison(Record):
     `startup_time` and `loss`."""
     reason: str | None = None
     """Why it has its verdict, where the metrics' intervals and thresholds do not show that."""
+    error: str | None = None
+    """An error in our own code that kept it from being measured."""
+    left_out: list[LeftOut] = []
     projected_run_time: tuple[float, float] | None = None
     full_run: FullRun | None = None
     not_covered: list[str] = []
@@ -136,7 +139,8 @@ class Result(Record):
         """The verdict of these comparisons. One that failed through no fault of its candidate is an error."""
         failed = [c for c in comparisons if c.outcomes != ("ok", "ok") and c.verdict != "regression"]
         causes = (f for c in failed for f in c.findings if f.kind in ("failure", "discarded"))
-        error = next((f"{cause.message} {cause.next_step}" for cause in causes), None)
+        ours = next((c.error for c in comparisons if c.error), None)
+        error = next((f"{cause.message} {cause.next_step}" for cause in causes), ours)
         return cls(verdict=worst(c.verdict for c in comparisons), comparisons=comparisons, error=error)
 
     @property

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fms_perf.judge.measuring import shapes, steady
-from fms_perf.judge.measuring.projection import NO_PROJECTION, PREPARATION, Projection, completed
+from fms_perf.judge.measuring.projection import NO_PROJECTION, PREPARATION, Projection, samples, usual_parts
 from fms_perf.trial import Measurement, Trial
 
 # A window of whole tens holds a fair share of whatever happens on every second, fifth or tenth step.
@@ -104,7 +104,7 @@ def of(run: Measurement, steps: slice | None = None) -> Figures:
         first = [run.ranks[0].own_seconds(n + 1) for n in range(steps.start)] if run.took_turns_from else seconds
         warming = max(0.0, sum(first[: steps.start]) - steps.start * step_time)
         startup = sum(time for phase, time in run.phases.items() if phase not in (*_OUR_PHASES, PREPARATION)) + warming
-        measured["startup_time"] = startup
+        measured["startup_time"] = startup if run.phases else None
         parts = {"startup": startup, "steps": step_time * (planned or max(USUAL_STEPS, len(seconds)))}
         if shapes.is_repeated(run):
             parts["new_shapes"] = shapes.first_sight_seconds(run, planned or len(seconds))
@@ -137,8 +137,17 @@ def wait_to_come(run: Measurement, steps: slice) -> float:
 
 def of_one_side(runs: Sequence[Figures]) -> list[Figures]:
     """The figures of one variant's runs, each with the parts that only others of them rehearsed."""
-    projections = completed([run.projection for run in runs])
-    return [run if new is run.projection else run.projected_as(new) for run, new in zip(runs, projections, strict=True)]
+    usual = usual_parts(samples([run.projection for run in runs]))
+    return [run.projected_as(run.projection.completed(usual, {})) for run in runs]
+
+
+def with_usual_startup(run: Figures, others: Sequence[Figures]) -> Figures:
+    return run.projected_as(run.projection.with_timed(startup=statistics.median(o.startup_time or 0 for o in others)))
+
+
+def is_cut_short_of_steady(run: Measurement) -> bool:
+    """Whether a longer trial would show more: it was stopped while still warming up."""
+    return run.probed and not ran_to_its_end(run) and not steady.is_steady(step_costs(run))
 
 
 def ran_to_its_end(run: Measurement) -> bool:

@@ -24,9 +24,9 @@ Points = Sequence[tuple[float, float]]
 @dataclass(frozen=True)
 class Line:
     slope: float
-    """A step."""
+    """The Theil-Sen estimate, for each step."""
     certainty: float
-    """Mann and Kendall's statistic: normal, with a deviation of 1, if there is no trend."""
+    """The Mann-Kendall statistic: normal, with a deviation of 1, if there is no trend."""
 
     @classmethod
     def through(cls, points: Points) -> "Line":
@@ -101,7 +101,7 @@ def _growth(points: Points) -> Growth:
 
 
 def _thinned(points: Points) -> Points:
-    """Medians of stretches. Neighbouring steps share the machine's mood, so more points would claim too much."""
+    """Medians of stretches. Neighbouring steps are correlated, so more points would claim too much."""
     if len(points) <= _MOST_POINTS:
         return points
     cuts = [index * len(points) // _MOST_POINTS for index in range(_MOST_POINTS + 1)]

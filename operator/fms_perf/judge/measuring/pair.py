@@ -19,6 +19,15 @@ class Pair:
     candidate: Trial
     skip: int = 0
 
+    @property
+    def trials(self) -> tuple[Trial, Trial]:
+        return self.baseline, self.candidate
+
+    @property
+    def number(self) -> int:
+        """From 1, as progress lines and reports count."""
+        return self.baseline.slot.pair + 1
+
     @cached_property
     def steps(self) -> slice:
         return figures.window(self.baseline, self.candidate, skip=self.skip)
@@ -57,11 +66,8 @@ class Pair:
         return bool(self.baseline.took_turns_from and self.candidate.took_turns_from)
 
     @cached_property
-    def own_ratio(self) -> float:
-        """The candidate's measured steps over the baseline's, leaving out any wait for a core."""
-        steps = range(self.steps.start + 1, self.steps.stop + 1)
-        before, after = (sum(map(run.ranks[0].own_seconds, steps)) for run in (self.baseline, self.candidate))
-        return after / before if before and after else 1
+    def is_warming_up(self) -> bool:
+        return any(map(figures.is_cut_short_of_steady, self.trials))
 
     @cached_property
     def is_whole(self) -> bool:
@@ -74,7 +80,7 @@ class Pair:
     @cached_property
     def first_sight_ratio(self) -> float | None:
         """That of the side where it is higher."""
-        return max(filter(None, map(shapes.first_sight_ratio, (self.baseline, self.candidate))), default=None)
+        return max(filter(None, map(shapes.first_sight_ratio, self.trials)), default=None)
 
     @cached_property
     def growth(self) -> dict[tuple[str, str], growth.Growth]:
@@ -99,5 +105,5 @@ class Pair:
 
     @cached_property
     def _step_times(self) -> list[tuple[float, float]]:
-        before, after = (figures.step_seconds(run)[self.steps] for run in (self.baseline, self.candidate))
+        before, after = (figures.step_seconds(run)[self.steps] for run in self.trials)
         return list(zip(before, after, strict=False))

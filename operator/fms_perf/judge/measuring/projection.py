@@ -1,7 +1,7 @@
 """A full run as the sum of its parts, and its peaks of memory."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -9,8 +9,8 @@ from fms_perf.trial import Measurement
 
 PREPARATION = "preparation"
 MEMORY_METRICS = ("gpu_memory", "host_memory")
-# One time of a part that is this far beyond all others, among at least so many, was the disk's or a neighbour's doing.
-_DISTURBED, _ENOUGH_TO_TELL = 3, 5
+_STALL = 3
+"""One time of a part that is this many times all the others was the disk's or another program's doing."""
 
 
 @dataclass(frozen=True)
@@ -34,13 +34,14 @@ class Projection:
 
     @classmethod
     def of(cls, run: Measurement, steps: int | None, timed: Mapping[str, float]) -> Self:
-        peaks = {name: _highest(run.ranks, name) for name in MEMORY_METRICS}
+        known = (name for name in MEMORY_METRICS if run.ranks and all(_highest([rank], name) for rank in run.ranks))
+        peaks = {name: _highest(run.ranks, name) for name in known}
         rehearsed = {}
         for name, part in run.ranks[0].parts.items() if run.ranks else ():
             own = [rank.parts[name] for rank in run.ranks if name in rank.parts]
             raises = {metric: max(0, _highest(own, metric) - peak) for metric, peak in peaks.items()}
             rehearsed[name] = Rehearsed(part.seconds, raises)
-        return cls(steps, timed, rehearsed, run.phases.get(PREPARATION, 0), {n: p for n, p in peaks.items() if p})
+        return cls(steps, timed, rehearsed, run.phases.get(PREPARATION, 0), peaks)
 
     def parts(self) -> dict[str, float]:
         """Empty for a run without timed steps."""
@@ -56,6 +57,12 @@ class Projection:
             metric: peak + max((part.raises.get(metric, 0) for part in self.rehearsed.values()), default=0)
             for metric, peak in self.step_peaks.items()
         }
+
+    def completed(self, usual: Mapping[str, Rehearsed], stalled: Mapping[str, Rehearsed]) -> Self:
+        """With just the parts of `usual`: its own, unless it did not rehearse one or stalled in it."""
+        own = {name: self.rehearsed.get(name, part) for name, part in usual.items()}
+        calm = {n: replace(part, seconds=usual[n].seconds) for n, part in own.items() if part is stalled.get(n)}
+        return replace(self, rehearsed=own | calm)
 
     def with_timed(self, **seconds: float) -> Self:
         return replace(self, timed={**self.timed, **seconds})
@@ -77,16 +84,8 @@ def samples(side: Sequence[Projection]) -> dict[str, list[Rehearsed]]:
     return by_part
 
 
-def completed(side: Sequence[Projection]) -> list[Projection]:
-    """A run that did not rehearse a part, or was disturbed in it, is given what is usual for the others."""
-    by_part = samples(side)
-    usual = {name: usual_of(parts) for name, parts in by_part.items()}
-    disturbed = {name: _disturbed(parts) for name, parts in by_part.items()}
-    whole = []
-    for run in side:
-        own = {name: part for name, part in run.rehearsed.items() if part is not disturbed[name]}
-        whole.append(run if len(own) == len(usual) else replace(run, rehearsed=usual | own))
-    return whole
+def usual_parts(by_part: Mapping[str, Sequence[Rehearsed]], without: Container[str] = ()) -> dict[str, Rehearsed]:
+    return {name: usual_of(own) for name, own in by_part.items() if name not in without}
 
 
 def usual_of(parts: Sequence[Rehearsed]) -> Rehearsed:
@@ -94,8 +93,7 @@ def usual_of(parts: Sequence[Rehearsed]) -> Rehearsed:
     return Rehearsed(statistics.median(part.seconds for part in parts), raises)
 
 
-def _disturbed(parts: Sequence[Rehearsed]) -> Rehearsed | None:
-    if len(parts) < _ENOUGH_TO_TELL:
-        return None
-    *_, second, slowest = sorted(parts, key=lambda part: part.seconds)
-    return slowest if slowest.seconds > _DISTURBED * second.seconds else None
+def stalls(by_part: Mapping[str, Sequence[Rehearsed]], least_runs: int) -> dict[str, Rehearsed]:
+    """The one stall of each part that has one, among at least so many runs."""
+    ordered = {name: sorted(own, key=lambda p: p.seconds) for name, own in by_part.items() if len(own) >= least_runs}
+    return {name: own[-1] for name, own in ordered.items() if own[-1].seconds > _STALL * own[-2].seconds}

@@ -1,6 +1,7 @@
 """Equal work: how the step time of a run with other batches is set against another's."""
 
-from fms_perf.judge.measuring import figures, steady
+from fms_perf.judge.measuring import figures
+from fms_perf.spec.rules import BATCH_ARGUMENTS
 from fms_perf.trial import Measurement
 
 SAME_BATCHES = 0.02
@@ -14,15 +15,21 @@ def is_same(baseline: float | None, candidate: float | None, tolerance: float = 
     return not (baseline and candidate) or abs(candidate / baseline - 1) <= tolerance
 
 
-def factor(baseline: Measurement, candidate: Measurement, steps: slice, tolerance: float = SAME_BATCHES) -> float:
-    """Times this, the candidate's step time is for as much work as a step of the baseline. 1 for the same work."""
-    before, after = (figures.step_tokens(run)[steps] for run in (baseline, candidate))
-    usual, tokens = (sum(counts) / max(1, len(counts)) for counts in (before, after))
-    if is_same(usual, tokens, tolerance):
+def factor(baseline: Measurement, candidate: Measurement, steps: slice) -> float:
+    """Times this, the candidate's step time is for as much work as a step of the baseline.
+
+    1 unless the sides are known to plan other steps or other rows. Tokens alone do not show that: padding and
+    templates add to them, and people pay for the run.
+    """
+    if is_same(*(sum(figures.step_tokens(run)[steps]) for run in (baseline, candidate))):
         return 1
     planned = baseline.planned_steps, candidate.planned_steps
     if planned[0] and planned[1] and abs(planned[1] - planned[0]) > 1 and not is_same(*planned):
         return planned[1] / planned[0]  # the same run, cut into other steps
-    expected = steady.expected_time(before, figures.step_seconds(baseline)[steps])
-    # Other batches of the same data cost what the baseline's own would; a larger batch is judged per token.
-    return expected(usual) / expected(tokens) if expected and 0.75 < tokens / usual < 1.33 else usual / tokens
+    before, after = _rows_a_step(baseline), _rows_a_step(candidate)
+    return before / after if before and after else 1
+
+
+def _rows_a_step(run: Measurement) -> int | None:
+    size, accumulation = map(run.arguments.get, BATCH_ARGUMENTS)
+    return size * accumulation * len(run.ranks) if isinstance(size, int) and isinstance(accumulation, int) else None

@@ -9,13 +9,14 @@ from fms_perf.judge.measuring import projection
 from fms_perf.judge.measuring.figures import USUAL_STEPS, Figures
 from fms_perf.judge.measuring.pair import Pair
 from fms_perf.judge.measuring.projection import MEMORY_METRICS, Rehearsed
-from fms_perf.judge.paired.trends import Trend
+from fms_perf.judge.paired.evidence import Evidence
 from fms_perf.result.full_run import Curve, FullRun
 from fms_perf.trial import Rehearsal
 
-# A part is left alone once it could move a metric by no more than this share of its threshold, taking one time of it
-# to be off by up to this share by luck.
-HARMLESS, _LUCK = 0.3, 0.25
+_NEGLIGIBLE = 0.3
+"""A part is not rehearsed again once it could move a metric by no more than this share of its threshold."""
+_TIMING_ERROR = 0.25
+"""The share by which one timing of a part may be off."""
 _DRAWN_POINTS = 16
 _BEFORE_THE_STEPS = ("startup", "data_preparation")
 
@@ -26,9 +27,9 @@ def to_rehearse(pairs: Sequence[Pair], thresholds: Mapping[str, float]) -> tuple
         return get_args(Rehearsal)
     before = projection.samples([pair.before.projection for pair in pairs])
     after = projection.samples([pair.after.projection for pair in pairs])
-    whole = projection.completed([pair.before.projection for pair in (pairs[0], pairs[-1])])[-1]
-    seconds = HARMLESS * thresholds["full_run_time"] * whole.seconds
-    sizes = {metric: HARMLESS * thresholds[metric] * peak for metric, peak in whole.peaks().items()}
+    whole = pairs[-1].before.projection.completed(projection.usual_parts(before), {})
+    seconds = _NEGLIGIBLE * thresholds["full_run_time"] * whole.seconds
+    sizes = {metric: _NEGLIGIBLE * thresholds[metric] * peak for metric, peak in whole.peaks().items()}
     return tuple(
         part
         for part in get_args(Rehearsal)
@@ -40,14 +41,14 @@ def _is_in_doubt(
     before: Sequence[Rehearsed], after: Sequence[Rehearsed], seconds: float, sizes: Mapping[str, float]
 ) -> bool:
     was, now = (statistics.fmean(part.seconds for part in side) for side in (before, after))
-    if abs(now - was) + _LUCK * max(was, now) / math.sqrt(min(len(before), len(after))) > seconds:
+    if abs(now - was) + _TIMING_ERROR * max(was, now) / math.sqrt(min(len(before), len(after))) > seconds:
         return True
     raised = [projection.usual_of(side).raises for side in (before, after)]
     return any(abs(raised[1][metric] - raised[0][metric]) > size for metric, size in sizes.items())
 
 
 def not_covered(pairs: Sequence[Pair]) -> list[str]:
-    trials = [trial for pair in pairs for trial in (pair.baseline, pair.candidate)]
+    trials = [trial for pair in pairs for trial in pair.trials]
     gaps = [gap for trial in trials for gap in trial.not_covered]
     if trials and not all(trial.probed for trial in trials) and not all(pair.values("step_time") for pair in pairs):
         gaps.append("single steps: none could be seen, so only the whole run was timed")
@@ -59,24 +60,22 @@ def not_covered(pairs: Sequence[Pair]) -> list[str]:
     return list(dict.fromkeys(gaps))
 
 
-def summary(
-    pairs: Sequence[Pair], sides: tuple[Sequence[Figures], Sequence[Figures]], trends: Sequence[Trend]
-) -> FullRun | None:
-    if not pairs or not all(run.full_run_time for side in sides for run in side):
+def summary(table: Evidence) -> FullRun | None:
+    if "full_run_time" not in table.expected or not (rows := table.column("full_run_time")):
         return None
-    before, after = ([run.projection.parts() for run in side] for side in sides)
-    names = dict.fromkeys(name for run in (*before, *after) for name in run)
-    means = {name: (_mean(before, name), _mean(after, name)) for name in names}
+    sides = [row.before for row in rows], [row.after for row in rows]
+    before, after = map(_mean_parts, sides)
+    means = {name: (before.get(name, 0), after.get(name, 0)) for name in before | after}
     parts = {name: both for name, both in means.items() if max(both) > 0.001 * sum(means["steps"]) / 2}
     steps = sides[0][-1].projection.steps or 0, sides[1][-1].projection.steps or 0
     longer = sum(now - was for was, now in parts.values()) > 0
-    longest = max(pairs, key=lambda pair: pair.steps.stop)
+    longest = max(table.scored, key=lambda pair: pair.steps.stop)
     memory = {}
     for metric in MEMORY_METRICS:
         if all(getattr(run, metric) for side in sides for run in side):
             peaks = [statistics.fmean(getattr(run, metric) for run in side) for side in sides]
-            slope = sum(trend.lasting_slope for trend in trends if trend.metric == metric)
-            curves = [getattr(run.ranks[0], metric) for run in (longest.baseline, longest.candidate)]
+            slope = sum(trend.lasting_slope for trend in table.trends if trend.metric == metric)
+            curves = [getattr(run.ranks[0], metric) for run in longest.trials]
             memory[metric] = (_memory(curves[0], peaks[0], 0, steps[0]), _memory(curves[1], peaks[1], slope, steps[1]))
     return FullRun(
         steps=steps,
@@ -87,8 +86,13 @@ def summary(
     )
 
 
-def _mean(runs: Sequence[Mapping[str, float]], part: str) -> float:
-    return statistics.fmean(run.get(part, 0) for run in runs)
+def _mean_parts(runs: Sequence[Figures]) -> dict[str, float]:
+    """They add up to the runs' geometric mean, which is what is judged."""
+    parts = [run.projection.parts() for run in runs]
+    totals = [run.projection.seconds for run in runs]
+    scale = statistics.geometric_mean(totals) / statistics.fmean(totals)
+    names = dict.fromkeys(name for run in parts for name in run)
+    return {name: scale * statistics.fmean(run.get(name, 0) for run in parts) for name in names}
 
 
 def _time(parts: Mapping[str, tuple[float, float]], side: int, steps: int) -> Curve:

@@ -19,7 +19,7 @@ from fms_perf.result.changes import Finding
 _CERTAIN, _CERTAIN_FOR_A_WHOLE_STEP = 3.5, 4.8
 # In thresholds: growth that could reach this is followed; a rise of this is too much for short trials to stand for the
 # run; at this, it matters beyond doubt; and trials are planned to show this, so that they need not grow again.
-_WORTH_FOLLOWING, _TOO_MUCH_TO_MISS, _MATTERS, _AIM = 0.5, 0.25, 1.25, 1.7
+_WORTH_FOLLOWING, _TOO_MUCH_TO_MISS, _BEYOND_DOUBT, _AIM = 0.5, 0.25, 1.25, 1.7
 _LONGER = (2, 4)
 """The least and the most that a trial grows by."""
 _LONGEST, _LONGEST_SHARE = 1600, 0.1
@@ -129,7 +129,7 @@ def _trend(metric: str, where: str, growths: Sequence[Growth], pairs: Sequence[P
         # In a short trial the first steps may only be settling, which a rise cannot be told from.
         return Trend(metric, where, 0, length, planned, length) if rise > _TOO_MUCH_TO_MISS * threshold else None
     needed = length
-    if reached < _MATTERS * threshold or (metric == "step_time" and length < LONG_ENOUGH):
+    if reached < _BEYOND_DOUBT * threshold or (metric == "step_time" and length < LONG_ENOUGH):
         to_matter = length + (_AIM * threshold - reached) / a_step
         needed = min(planned, int(min(max(to_matter, _LONGER[0] * length), _LONGER[1] * length)))
     return Trend(metric, where, slope, length, planned, needed)

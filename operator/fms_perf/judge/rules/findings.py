@@ -79,6 +79,15 @@ def _straggler(trial: Trial) -> tuple[int, float] | None:
     return (slowest, lag) if lag > max(0.25 * others, 0.1 * (figures.of(trial).step_time or 0)) else None
 
 
+def different_method(baseline: Trial, candidate: Trial) -> Finding | None:
+    if (baseline.probed, baseline.method) == (candidate.probed, candidate.method):
+        return None
+    how = (
+        "by different releases of fms-perf" if baseline.probed == candidate.probed else "step by step on one side only"
+    )
+    return Finding(kind="different-method", message=f"Pair {baseline.slot.pair + 1} was measured {how}.")
+
+
 def different_hardware(baseline: Trial, candidate: Trial) -> Finding | None:
     for part in "gpu", "cpu":
         before, after = getattr(baseline.environment, part), getattr(candidate.environment, part)
@@ -97,7 +106,7 @@ def different_work(pairs: Sequence[Pair]) -> Iterator[Finding]:
         if not both:
             return None
         before, after = (statistics.fmean(side) for side in zip(*both, strict=True))
-        was, now = thresholds.telling_losses([before, after]) if name == "loss" else (before, after)
+        was, now = thresholds.floored_losses([before, after]) if name == "loss" else (before, after)
         same = work.is_same(was, now, tolerance)
         return None if same else (units.number(before), units.number(after))
 
@@ -111,10 +120,12 @@ def different_work(pairs: Sequence[Pair]) -> Iterator[Finding]:
             f"The sides trained on different batches, of {before} and {after} tokens a step. "
             "Step time is given for equal work, and loss is not judged."
         )
+    elif tokens := differs("tokens", work.SAME_BATCHES):
+        yield finding(f"The steps have {tokens[0]} and {tokens[1]} tokens. Their time is judged as it is.")
     elif padded := differs("padded_tokens", work.SAME_BATCHES):
         yield finding(f"The same tokens are padded differently: to {padded[0]} and {padded[1]} a step.")
     elif loss := differs("loss", _SAME_LOSS):
         yield finding(f"The same batches give different losses: {loss[0]} and {loss[1]}.")
-    planned = [trial.planned_steps for pair in pairs[:1] for trial in (pair.baseline, pair.candidate)]
+    planned = [trial.planned_steps for pair in pairs[:1] for trial in pair.trials]
     if all(planned) and len(set(planned)) > 1:
         yield finding(f"The full runs differ in length: {planned[0]:,} and {planned[1]:,} steps.")

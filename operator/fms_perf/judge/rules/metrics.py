@@ -5,9 +5,8 @@ from collections.abc import Sequence
 
 from fms_perf.judge.measuring.figures import Figures
 from fms_perf.judge.rules import thresholds
-from fms_perf.judge.rules.sequential import MIN_PAIRS, Decision, decide
+from fms_perf.judge.rules.sequential import Decision, decide
 from fms_perf.result.changes import MetricChange
-from fms_perf.spec.benchmark import DecisionRule
 
 Judged = tuple[MetricChange, Decision]
 
@@ -30,42 +29,24 @@ def paired(
 
 
 def judge(
-    before: Sequence[Figures],
-    after: Sequence[Figures],
-    rule: DecisionRule,
-    comparisons: float,
-    *,
-    same_work: bool,
-    unjudged_runs: int = 0,
-) -> dict[str, Judged]:
-    """The metrics that every run has, speed first. `unjudged_runs` were made too, and count towards the most."""
-    judged, max_runs = {}, max(1, rule.max_runs - unjudged_runs)
-    for name, threshold in thresholds.by_metric(rule).items():
-        old, new = ([getattr(run, name) for run in side] for side in (before, after))
-        if not old or not all(old + new) or not _is_judged(name, before, after, same_work):
-            continue
-        tests = thresholds.tests_for(name, comparisons)
-        if name == "startup_time":
-            judged[name] = _startup(before, old, new, threshold, max_runs, tests)
-        elif name == "loss":
-            was, now = thresholds.telling_losses(old), thresholds.telling_losses(new)
-            change, decision = paired(was, now, threshold, max_runs, tests)
-            judged[name] = thresholds.with_true_losses(change, old, new), decision
-        elif name == "full_run_time":
-            judged[name] = _full_run(before, after, paired(old, new, threshold, max_runs, tests), max_runs, tests)
-        else:
-            judged[name] = paired(old, new, threshold, max_runs, tests)
-    return judged
-
-
-def _is_judged(name: str, before: Sequence[Figures], after: Sequence[Figures], same_work: bool) -> bool:
+    name: str, pairs: Sequence[tuple[Figures, Figures]], threshold: float, max_runs: int, comparisons: float
+) -> Judged:
+    """One metric, which all these runs have."""
+    before, after = zip(*pairs, strict=True)
+    old, new = ([getattr(run, name) for run in side] for side in (before, after))
+    tests = thresholds.tests_for(name, comparisons)
     if name == "loss":
-        return same_work  # the loss on other batches says nothing
-    if name == "run_time":  # Only a Trainer's steps and parts are known to make up all of its run.
-        return not all(
-            run.step_time and (run.projection.rehearsed or not run.startup_time) for run in (*before, *after)
+        change, decision = paired(
+            thresholds.floored_losses(old), thresholds.floored_losses(new), threshold, max_runs, tests
         )
-    return True
+        return thresholds.with_true_losses(change, old, new), decision
+    plain = paired(old, new, threshold, max_runs, tests)
+    if name == "startup_time":  # judged by what it adds to the projected run
+        whole = [run.projected_time or 0 for run in before]
+        with_new = [max(run - was, 0) + now for run, was, now in zip(whole, old, new, strict=True)]
+        run, decision = paired(whole, with_new, threshold, max_runs, tests)
+        return thresholds.as_share_of_run(plain[0], run), decision
+    return _full_run(before, after, plain, max_runs, tests) if name == "full_run_time" else plain
 
 
 def _full_run(
@@ -83,15 +64,3 @@ def _full_run(
     if decision.verdict == "regression" and decision.change >= threshold:
         return change.model_copy(update={"verdict": "regression"}), decision
     return whole
-
-
-def _startup(
-    baseline: Sequence[Figures], old: list[float], new: list[float], threshold: float, max_runs: int, tests: float
-) -> Judged:
-    """Judged by what it adds to the projected run. The first pair, with cold caches, is left out if it can be."""
-    if len(old) > MIN_PAIRS:
-        baseline, old, new, max_runs = baseline[1:], old[1:], new[1:], max(1, max_runs - 1)
-    whole = [run.projected_time or 0 for run in baseline]
-    with_new = [run - was + now for run, was, now in zip(whole, old, new, strict=True)]
-    run, decision = paired(whole, with_new, threshold, max_runs, tests)
-    return thresholds.as_share_of_run(paired(old, new, threshold, max_runs, tests)[0], run), decision

@@ -10,7 +10,7 @@ from fms_perf.judge.rules.sequential import MIN_PAIRS
 from fms_perf.result.changes import Finding, MetricChange, Verdict
 
 # The least ratio across the gap. A lone run needs a wider one, since a busy neighbour can explain it.
-GAP, _GAP_TO_LONE_RUN = 1.4, 2.0
+_GAP_BETWEEN_MODES, _GAP_TO_LONE_RUN = 1.4, 2.0
 
 
 @dataclass(frozen=True)
@@ -18,16 +18,21 @@ class Modes:
     fast: list[float]
     slow: list[float]
 
+    @property
+    def has_lone_run(self) -> bool:
+        return min(len(self.fast), len(self.slow)) == 1
+
     def finding(self, variant: str, what: str = "step time") -> Finding:
         fast, slow = (
             f"{units.duration(statistics.median(runs))} ({units.count(len(runs), 'run')})"
             for runs in (self.fast, self.slow)
         )
-        return Finding(
-            kind="unstable",
-            message=f"{variant} is unstable: its {what} has two modes, {fast} and {slow}.",
-            next_step="Compare the logs, nodes and GPUs of a fast and a slow run. More runs will not average this out.",
-        )
+        step = "Compare the logs, nodes and GPUs of a fast and a slow run."
+        if self.has_lone_run:
+            message = f"The runs of {variant} differ widely: its {what} was {fast} and {slow}."
+            return Finding(kind="unstable", message=message, next_step=step)
+        message = f"{variant} is unstable: its {what} has two modes, {fast} and {slow}."
+        return Finding(kind="unstable", message=message, next_step=f"{step} More runs will not average this out.")
 
 
 def find(times: Sequence[float]) -> Modes | None:
@@ -38,7 +43,7 @@ def find(times: Sequence[float]) -> Modes | None:
     fast, slow = ordered[:split], ordered[split:]
     gap = slow[0] / fast[-1]
     spread = max(fast[-1] / fast[0], slow[-1] / slow[0])
-    wide = gap >= (GAP if min(len(fast), len(slow)) > 1 else _GAP_TO_LONE_RUN)
+    wide = gap >= (_GAP_BETWEEN_MODES if min(len(fast), len(slow)) > 1 else _GAP_TO_LONE_RUN)
     return Modes(fast, slow) if wide and math.log(gap) > 1.5 * math.log(spread) else None
 
 
@@ -55,7 +60,7 @@ def instability(names: tuple[str, str], speed: MetricChange, what: str, *, forgi
     """`forgive_one` takes a single run that is unlike all others of its side for an accident."""
     runs = speed.baseline_runs, speed.candidate_runs
     split = [find(times) for times in runs]
-    split = [None if two and forgive_one and min(len(two.fast), len(two.slow)) == 1 else two for two in split]
+    split = [None if two and forgive_one and two.has_lone_run else two for two in split]
     findings = [two.finding(name, what) for name, two in zip(names, split, strict=True) if two]
     slowest = [statistics.median(two.slow if two else times) for two, times in zip(split, runs, strict=True)]
     fastest = [statistics.median(two.fast if two else times) for two, times in zip(split, runs, strict=True)]

@@ -1,8 +1,8 @@
 """The sequential rule on paired runs.
 
-Each look computes a t bound on the mean log ratio. The level of look k falls as 1 / sqrt(k): early looks, which save
-the most device time, get the most, and the total over any number of looks stays bounded. The constants are
-calibrated by `benchmarks/simulate.py`.
+Each look computes a t bound on the mean log ratio. Alpha spending allows for the repeated looks: the level of look k
+falls as 1 / sqrt(k), so early looks, which save the most device time, get the most. The constants are calibrated by
+`benchmarks/simulate.py`.
 """
 
 import math
@@ -13,13 +13,16 @@ from dataclasses import dataclass
 from fms_perf.result.changes import Verdict
 
 MIN_PAIRS = 3
+"""The fewest whose t interval is of any use."""
+RUNS_TO_FORGIVE_ONE = 8
+"""One failed or very slow run is an accident among so many. A fault in every third run escapes them 4% of the time."""
 # One-sided levels of the first look. Over all looks they give about 3% for each end of the interval, and under 1% for
 # a claim that there is a change.
 _INTERVAL_LEVEL = 0.0105
 _CLAIM_LEVEL = 0.0014
 # A real change is reported once its estimate is this share of the threshold. Below 1, or a change of exactly the
 # threshold would be found only half of the time. At the last look, there is nothing more to wait for.
-_MATTERS, _MATTERS_AT_LAST_LOOK = 0.8, 0.5
+REPORTED_FROM, _REPORTED_AT_LAST_LOOK = 0.8, 0.5
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,7 @@ def _verdict(mean: float, spread: float, pairs: int, limit: float, tests: float,
     # "Unchanged" needs every metric and cell to agree, so it is not made more likely by their number.
     if abs(mean) + margin(spread, pairs) < limit:
         return "unchanged"
-    matters = abs(mean) >= limit * (_MATTERS_AT_LAST_LOOK if last else _MATTERS)
+    matters = abs(mean) >= limit * (_REPORTED_AT_LAST_LOOK if last else REPORTED_FROM)
     if matters and abs(mean) > margin(spread, pairs, tests=tests, first_level=_CLAIM_LEVEL):
         return "regression" if mean > 0 else "improvement"
     # Noise hardly ever puts a whole interval beyond the threshold, so that needs less of the allowance.

@@ -17,6 +17,7 @@ _ALLOWANCE = {
     "startup_time": 0.05,
     "loss": 0.05,
 }
+METRICS = tuple(_ALLOWANCE)
 _SMALL_LOSS = 0.05
 
 
@@ -52,13 +53,16 @@ def as_share_of_run(startup: MetricChange, run: MetricChange) -> MetricChange:
     return startup.model_copy(update={"verdict": run.verdict, "threshold": threshold})
 
 
-def telling_losses(losses: Sequence[float]) -> list[float]:
+def floored_losses(losses: Sequence[float]) -> list[float]:
     """A percentage of a loss near zero means nothing, so all such losses are judged as one small value."""
     return [max(loss, _SMALL_LOSS) for loss in losses]
 
 
+telling_losses = floored_losses
+
+
 def with_true_losses(judged: MetricChange, before: Sequence[float], after: Sequence[float]) -> MetricChange:
-    """A change between `telling_losses`, beside the losses as they were."""
+    """A change between `floored_losses`, beside the losses as they were."""
     if min(*before, *after) >= _SMALL_LOSS:
         return judged
     means = {"baseline": statistics.fmean(before), "candidate": statistics.fmean(after)}

@@ -6,14 +6,17 @@ from typing import get_args
 
 from fms_perf.judge.causes import symptoms
 from fms_perf.judge.measuring import figures, steady
-from fms_perf.plan import length, turn_taking
+from fms_perf.plan import turn_taking
 from fms_perf.plan.experiments.ends import Ends
 from fms_perf.plan.experiments.history import TrialsNeeded
 from fms_perf.plan.launch import Launch
+from fms_perf.result.changes import MetricChange
 from fms_perf.trial import INTERRUPTED, Rehearsal, Slot, Stage, Trial
 
 # The entrypoint warms up for a fifth of the steps, or watches memory for 5, then traces 2 and samples the rest.
-_WATCHED, _FIFTH = 5, 5
+_WATCHED, _FIFTH, _TRACED, _FEWEST_STEPS = 5, 5, 2, 8
+# The steps that a profiler samples last so long that the change in them is about this many seconds, or 100 samples.
+_SECONDS_OF_CHANGE, _MOST_SAMPLED_SECONDS = 0.2, 4
 # Of the device time that the verdict took. Watching memory is slow, so this leaves room below one half.
 _AFFORDABLE = 0.4
 # A part that raises the peak of memory by less than this share is not rehearsed for it.
@@ -30,8 +33,6 @@ def pair(ends: Ends, explained: Sequence[str], number: int) -> tuple[Trial, Tria
     scored = [trial for side in ends.runs for trial in side if trial.outcome == "ok"]
     if not (memories or parts) or not all(trial.probed for trial in scored):
         return None
-    if parts == ["steps"] and not memories and (went_on := _profiled_after_its_steps(*ends.runs)):
-        return went_on
     done = {trial.slot.variant: trial for trial in ends.history.stage(Stage.PROFILE) if trial.slot.pair == number}
     before, after = done.get(ends.good.name), done.get(ends.bad.name)
     if before and (after or before.outcome != "ok"):
@@ -60,14 +61,6 @@ def pair(ends: Ends, explained: Sequence[str], number: int) -> tuple[Trial, Tria
     raise TrialsNeeded(launches if sides else launches[:1])
 
 
-def _profiled_after_its_steps(baseline: Sequence[Trial], candidate: Sequence[Trial]) -> tuple[Trial, Trial] | None:
-    before, after = (
-        {trial.slot.pair: trial for trial in side if trial.profile and trial.profile.get("steps")}
-        for side in (baseline, candidate)
-    )
-    return next(((before[number], after[number]) for number in before if number in after), None)
-
-
 def _with_peaks(ends: Ends, memories: Sequence[str], scored: Sequence[Trial]) -> set[str]:
     """The parts in which memory may peak, or in which it ran out."""
     if ends.comparison.outcomes[1] != "ok":
@@ -82,6 +75,12 @@ def _with_peaks(ends: Ends, memories: Sequence[str], scored: Sequence[Trial]) ->
     }
 
 
+def _steps_to_sample(speed: MetricChange) -> int:
+    """Those in which a profiler, once warm, sees where this change in step time comes from."""
+    seconds = _SECONDS_OF_CHANGE * speed.candidate / max(speed.candidate - speed.baseline, 1e-9)
+    return _TRACED + max(figures.CYCLE, round(min(_MOST_SAMPLED_SECONDS, seconds) / speed.candidate))
+
+
 def _steps(ends: Ends, wanted: Sequence[str], scored: Sequence[Trial]) -> int:
     longest = max(trial.steps for trial in scored)
     if ends.comparison.outcomes[1] != "ok":
@@ -92,11 +91,11 @@ def _steps(ends: Ends, wanted: Sequence[str], scored: Sequence[Trial]) -> int:
     needs = {"startup": warm_up + 1, "new_shapes": longest, "slowing": longest, "leak": 2 * figures.CYCLE + 2}
     needs |= dict.fromkeys(symptoms.MEMORY.values(), _WATCHED)
     if "steps" in wanted:
-        timed = length.to_profile(ends.comparison.metrics["step_time"])
+        timed = _steps_to_sample(ends.comparison.metrics["step_time"])
         before = _WATCHED if set(wanted) & set(symptoms.MEMORY.values()) else timed // (_FIFTH - 1)
         needs["steps"] = max(before + timed, _FIFTH * warm_up if warm_up > _WATCHED else 0)
     needed = max(needs.get(name, 2) for name in wanted)
     spent = sum(trial.own_seconds for side in ends.runs for trial in side)
     fixed = statistics.median(trial.own_seconds - trial.steps * step_time for trial in scored)
     affordable = round((_AFFORDABLE * spent / 2 - max(0.0, fixed)) / step_time)
-    return min(needed, max(length.FEWEST_PROFILED, affordable))
+    return min(needed, max(_FEWEST_STEPS, affordable))

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from fms_perf.judge.causes import symptoms
 from fms_perf.judge.causes.bisection import Yardstick
-from fms_perf.judge.paired import failures, pairing
+from fms_perf.judge.paired import failures, screening
 from fms_perf.judge.rules.sequential import MIN_PAIRS
 from fms_perf.plan.experiments.history import History, TrialsNeeded
 from fms_perf.plan.launch import FIRST_SEED
@@ -28,7 +28,7 @@ class Ends:
         self.bad = next(variant for variant in paired.candidates if variant.name == comparison.candidate)
         self.history, self.paired, self.comparison, self.symptom = history, paired, comparison, symptom
         self.runs = failures.with_empty_ones_failed(*(history.runs(paired.stage, v) for v in (self.good, self.bad)))
-        self._pairs = pairing.match_up(*self.runs, adaptive=not paired.spec.decision.steps).scored
+        self._pairs = screening.tabulate((self.good.name, self.bad.name), self.runs, paired.spec.decision).scored
         self._is_trend = symptoms.is_trend(comparison, symptom)
         metric = comparison.metrics.get(symptom)
         self._yardstick = Yardstick(_ratios(metric.baseline_runs, metric.candidate_runs)) if metric else None
@@ -141,7 +141,8 @@ class Ends:
         if later.placement.nodes != earlier.placement.nodes:
             return None
         later = later.model_copy(update={"slot": earlier.slot})
-        scored = pairing.match_up([earlier], [later], adaptive=False).scored
+        rule = self.paired.spec.decision.model_copy(update={"steps": earlier.steps})
+        scored = screening.tabulate((self.good.name, self.bad.name), ([earlier], [later]), rule).scored
         values = scored[0].values(self.symptom) if scored else None
         return math.log(values[1] / values[0]) if values else None
 
@@ -154,9 +155,9 @@ class Ends:
             return "bad"
         if sum(trial.outcome == "ok" for trial in runs) > careful:
             return "good"
-        if not alike and pairing.fails_for_certain(runs):
+        if not alike and failures.fails_for_certain(runs):
             return "broken"
-        if (made := len(self.history.stage(stage))) > 2 * pairing.REPEATS:
+        if (made := len(self.history.stage(stage))) > 2 * failures.REPEATS:
             return "unclear"
         (first,) = self._runs_of(variant, variant, stage, failure, lambda _: False).next_round([])
         raise TrialsNeeded((replace(first, slot=first.slot.model_copy(update={"pair": made}), seed=self.seed),))

@@ -1,8 +1,10 @@
-"""Step times without what other programs on the machine added to them.
+"""Step times without the wait in the run queue, which other programs on the machine caused.
 
-A thread that trains on the CPU, with no helper, can have waited for a core only because of strangers. With helpers it
-may have waited for those, which is the variant's own cost. And a GPU works on while the thread waits.
+A thread that trains on the CPU, with no helper, can have waited for a core only because of other programs. With
+helpers it may have waited for those, which is the variant's own cost. And a GPU works on while the thread waits.
 """
+
+from collections.abc import Sequence
 
 from fms_perf.trial import Trial
 
@@ -10,11 +12,17 @@ _NO_HELP = 0.01
 """Helpers with this share of the CPU time can have slowed the steps by no more than that."""
 
 
-def left_out(baseline: Trial, candidate: Trial) -> tuple[Trial, Trial]:
+def without_wait(baseline: Trial, candidate: Trial) -> tuple[Trial, Trial]:
     """Of both runs, or of neither."""
     if worked_alone(baseline) and worked_alone(candidate):
         return _undisturbed(baseline), _undisturbed(candidate)
     return baseline, candidate
+
+
+def share_of_wait(clocked: Sequence[Trial], scored: Sequence[Trial]) -> float:
+    """What the wait added to these runs' steps."""
+    whole, own = (sum(sum(rank.seconds) for run in runs for rank in run.ranks) for runs in (clocked, scored))
+    return whole / own - 1 if own else 0
 
 
 def worked_alone(run: Trial) -> bool:
