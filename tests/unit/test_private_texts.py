@@ -3,6 +3,7 @@
 import ast
 import json
 import random
+import shlex
 import stat
 
 import pytest
@@ -74,6 +75,27 @@ def test_a_jobs_heredoc_config_maps_and_annotations_stay_private_and_can_be_run_
     (run.path / "private.json").unlink()
     lacking = command("run", "-f", run.path / "benchmark.json", "--results=results")
     assert lacking.code == 2 and "command was blanked" in lacking.stderr
+
+
+def test_a_command_its_script_and_its_blamed_line_stay_private(planted, tmp_path, monkeypatch):
+    (tmp_path / "train.py").write_text(script(planted))
+    line = f"check({planted()!r}, f{json.dumps(planted())})  # {planted.word()}"
+    arguments = {"api_key": planted(), "nested": {"db_password": planted()}}
+
+    def trainer(launch):
+        step = 0.2 if launch.variant.name == "b" else 0.1
+        frames = [["train.py", "fit", 3, "step()"], ["train.py", "fit", 4, line]]
+        sites = [{"stack": [n], "phase": "forward", "amount": amount} for n, amount in enumerate((0.1, step - 0.1))]
+        profile = {"qualified": True, "frames": frames, "steps": {"sites": sites, "phases": {"forward": step}}}
+        return {"step": step, "arguments": arguments, "profile": profile if launch.slot.is_profile else None}
+
+    FakeBackend(monkeypatch, trainer)
+    words = ["python", "train.py", "--epochs", "3", "-u", f"me:{planted()}", f"--login={planted()}", planted()]
+    note = f"podTemplate.metadata.annotations.note={planted.word()}"
+    done = command("compare-images", "a", "b", "--command", shlex.join(words), "--set", note, "--results=results")
+    result = assert_private(planted, tmp_path / "results", done).result()
+    assert result.comparisons[0].causes[0].source.replace('"', "'") == "check('***', f'***')"
+    assert "python train.py --epochs 3 -u *** --login=*** ***" in result.command
 
 
 @pytest.mark.parametrize(

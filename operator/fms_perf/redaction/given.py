@@ -7,6 +7,7 @@ Anywhere, that is a credential by its shape. In arguments and commands it is als
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple, Self
@@ -27,6 +28,8 @@ _HOLDS = {field: holds for holds, fields in _FIELDS.items() for field in fields.
 _OWN = {"command", "files", "configMaps", "config_maps", "podTemplate", "pod_template"}
 _LABELS = {"name", "image", "repository", "python", "packages", "model", "source"}
 _DEEPEST = 64
+_LONGEST_SCRIPT = 2**17
+"""Linux starts no program with a longer argument, and shlex takes quadratic time on a long word."""
 
 _SWITCH = re.compile(r"(?i)|true|false|yes|no|on|off|none|null|auto|default|(en|dis)abled?|o(n|ff)line|-?\d{1,3}")
 _SPECIAL_TOKEN = re.compile(r"<[\w/|]+>|\[[A-Z]+\]")
@@ -204,7 +207,7 @@ def _is_named(flag: str) -> bool:
 
 
 def split(script: str) -> list[str]:
-    try:
-        return [word.rstrip(";") for word in shlex.split(script)]
-    except ValueError:
-        return script.split()
+    with suppress(ValueError):
+        if len(script) <= _LONGEST_SCRIPT:
+            return [word.rstrip(";") for word in shlex.split(script)]
+    return script.split()

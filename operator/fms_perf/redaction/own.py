@@ -13,7 +13,7 @@ _PLAIN = re.compile(
     | (\{\w+\}|[~.]{0,2})/[a-z0-9_./-]* | [\w./-]+\.(py|sh|jsonl?|ya?ml|toml)  # a path"""
 )
 _PROGRAM = re.compile(r"[a-z][a-z_.-]*(3[\d.]*)?")
-_ASSIGNMENT = re.compile(r"(--)?[A-Za-z_][\w.-]*=(?!=|$)")
+_ASSIGNMENT = re.compile(r"(--[\w.-]+|[A-Z][A-Z_]+|[a-z]+([_.][a-z]+)+)=(?!=|$)")
 _LITERAL = re.compile(r"""(?P<quote>'{3}|"{3}|['"])(?:\\.?|(?!(?P=quote))[^\\])*+(?P<end>(?P=quote))?|#.*""")
 _IMPORT = re.compile(r"(?m)^[ \t]*+(from|import) .*")
 _CHARACTER = r"[\w+/@!#%^*~-]"

@@ -3,9 +3,9 @@
 import shlex
 from collections.abc import Sequence
 
-from fms_perf.redaction import masked
+from fms_perf.redaction import command_line
 
 
 def reproducing(arguments: Sequence[str]) -> str:
-    """Quoted for a shell, without the secrets that have been remembered."""
-    return shlex.join(["fms-perf", *map(masked, arguments)])
+    """Quoted for a shell, without secrets."""
+    return shlex.join(["fms-perf", *command_line(arguments)])
