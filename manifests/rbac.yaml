@@ -1,4 +1,5 @@
 # The operator's account and its rights, for one namespace. The Helm chart installs the same rules.
+# Whoever may edit the namespace can act as this account, so it has no right on Kubeflow's resources.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: fms-perf}
@@ -21,11 +22,9 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [create, list, watch]}
   - {apiGroups: [""], resources: [resourcequotas, limitranges], verbs: [list]}
   # What the tenancy port of OpenShift's monitoring asks for: the first in older releases, the second in newer ones.
-  - {apiGroups: ["", metrics.k8s.io], resources: [pods], verbs: [get]}
+  - {apiGroups: [""], resources: [pods], verbs: [get]}
+  - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [get]}
   - {apiGroups: [batch], resources: [jobs], verbs: [create, get, list, watch, delete]}
-  - {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [create, get, list, watch, delete]}
-  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [create, get, list, watch, delete]}
-  - {apiGroups: [trainer.kubeflow.org], resources: [trainingruntimes], verbs: [create, patch, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -19,8 +19,8 @@ rules:
     resources: [benchmarks]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
 ---
-# Nobody may grant a right that they lack. With these, a namespace's admin can install the chart, whichever roles the
-# training operators came with. The jobs can do nothing that the admin's own pods cannot.
+# Nobody may grant a right that they lack, so a namespace's admin needs this one to install the chart. These roles
+# reach every namespace, and must never name another project's resources.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -29,6 +29,3 @@ metadata:
   annotations: {helm.sh/resource-policy: keep}
 rules:
   - {apiGroups: [fms-perf.dev], resources: [benchmarks/status], verbs: [patch]}
-  - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [get]}
-  - {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [create, get, list, watch, delete]}
-  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [create, get, list, watch, delete]}

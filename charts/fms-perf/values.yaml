@@ -12,8 +12,8 @@ image:
   pullSecrets: []
 
 crds:
-  # Install the Benchmark CRD and the users' ClusterRoles, and let the operator write TrainingRuntimes. That needs
-  # cluster rights, and only one release can own the CRD and those roles. They stay after `helm uninstall`.
+  # Install the Benchmark CRD and the users' ClusterRoles. That needs cluster rights, and only one release can own the
+  # CRD and those roles. They stay after `helm uninstall`.
   install: true
 
 results:
@@ -30,6 +30,9 @@ results:
 
 # What a Benchmark may name. Whoever may create a Benchmark can read and use all of it. Entries may hold * wildcards.
 allow:
+  # Which of pytorchjobs, trainjobs and trainingruntimes the operator and the nightly job may create, without wildcards.
+  # Everyone who may edit the namespace gains the same right. Empty: trials run as batch Jobs.
+  kubeflow: []
   # Registries that the operator asks for the digest of a tag. Images from others must be named by digest.
   registries: [quay.io, registry.redhat.io, registry.access.redhat.com, ghcr.io, docker.io, nvcr.io]
   # Secrets for cluster.hubTokenSecret, volumes and variables.

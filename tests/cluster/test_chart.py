@@ -63,10 +63,25 @@ def test_the_role_has_what_the_backends_need_and_little_else():
     own = {("fms-perf.dev", "benchmarks", "list"), ("fms-perf.dev", "benchmarks", "watch")}
     own |= {("fms-perf.dev", "benchmarks/status", "patch"), ("", "events", "create")}
     optional = {("", "resourcequotas", "list"), ("", "limitranges", "list")}
-    optional |= {("", "pods", "get"), ("metrics.k8s.io", "pods", "get")}
+    optional |= {("", "pods", "get")}
     optional |= {("trainer.kubeflow.org", "trainingruntimes", verb) for verb in ("create", "patch", "delete")}
-    assert granted({}) == needed | own | optional
-    assert {resource for _, resource, _ in granted({}) - granted({"crds": {"install": False}})} == {"trainingruntimes"}
+    everything = granted({"allow": {"kubeflow": ["pytorchjobs", "trainjobs", "trainingruntimes"]}})
+    assert everything == needed | own | optional
+    assert granted({}) == {right for right in everything if "kubeflow" not in right[0]}
+
+
+def test_the_default_operator_can_do_nothing_to_others_resources_that_an_editor_cannot(namespace):
+    editor = f"--kubeconfig={namespace.member('edit')}"
+    for group, resource, verb in granted({}):
+        if group != "fms-perf.dev":
+            name, _, part = resource.partition("/")
+            question = "auth", "can-i", verb, f"{name}.{group}".rstrip("."), f"--subresource={part}"
+            assert kubectl(editor, *question, check=False).stdout == "yes\n", (group, resource, verb)
+
+
+def test_the_roles_that_reach_every_namespace_name_only_our_resources():
+    roles = [part for part in yaml.safe_load_all(template({}).stdout) if part and part["kind"] == "ClusterRole"]
+    assert {group for role in roles for rule in role["rules"] for group in rule["apiGroups"]} == {"fms-perf.dev"}
 
 
 def test_every_option_at_once_is_valid_under_the_restricted_profile(namespace):

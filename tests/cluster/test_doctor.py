@@ -77,6 +77,25 @@ def test_a_queue_needs_kueue_and_a_cache_is_not_filled(namespace, python_image, 
     assert "no Kueue" in doctor(namespace, python_image, "--queue=team")[1]["jobs"]
 
 
+def test_a_claim_that_another_pod_holds_fails_unless_trials_can_share_its_node(namespace, python_image, lab):
+    security = {"runAsNonRoot": True, "allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+    container = {"name": "c", "image": python_image, "securityContext": security}
+
+    def check(claim, mode, node):
+        wanted = {"accessModes": [mode], "resources": {"requests": {"storage": "1Gi"}}}
+        spec = {"nodeName": node, "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}}}
+        spec |= {"containers": [container], "volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": claim}}]}
+        namespace.apply(
+            {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": claim}, "spec": wanted},
+            {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": f"job-{claim}"}, "spec": spec},
+        )
+        return doctor(namespace, python_image, f"--set=cluster.cacheClaim={claim}")[1].get("references", "")
+
+    assert "job-far holds it on elsewhere" in check("far", "ReadWriteOnce", "elsewhere")
+    assert "job-own holds it" in check("own", "ReadWriteOncePod", lab.node)
+    assert not check("near", "ReadWriteOnce", lab.node)
+
+
 def test_a_missing_namespace_ends_the_cluster_checks(namespace, python_image):
     checks, failed = doctor(namespace, python_image, "-n", "no-such-namespace")
     assert list(checks) == ["cluster", "registry"]

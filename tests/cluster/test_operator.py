@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 import signal
 import socket
 import subprocess
@@ -54,7 +55,15 @@ def contents(folder):
 
 def test_from_helm_install_to_a_verdict_that_outlives_the_release(release, namespace, tmp_path):
     kubectl("delete", "-f", ROOT / "manifests/crd.yaml", "-f", ROOT / "manifests/user-roles.yaml", "--ignore-not-found")
-    release.deploy(crds={"install": True})
+    # An earlier chart let every namespace's admin create Kubeflow's jobs. The upgrade takes that back.
+    earlier = shutil.copytree(ROOT / "charts/fms-perf", tmp_path / "chart")
+    with (earlier / "files/cluster.yaml").open("a") as roles:
+        roles.write("- {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [create]}\n")
+    release.helm("install", "fms-perf", earlier, "--values=-", input=json.dumps(release.values | {"crds": {}}))
+    question = f"--kubeconfig={namespace.member('admin')}", "auth", "can-i", "create", "pytorchjobs"
+    wait_until(lambda: kubectl(*question, check=False).returncode == 0)
+    release.deploy("upgrade", crds={"install": True}, allow=release.values["allow"] | {"kubeflow": ["pytorchjobs"]})
+    wait_until(lambda: kubectl(*question, check=False).returncode == 1)
     await_crd()
     namespace.oc("apply", "-f", "-", input=slowdown(release, "slower"))
     status = release.finished("slower")
@@ -125,7 +134,8 @@ def kill_while_measuring(release, name, delay):
 def test_installed_by_a_namespace_admin_kills_lose_no_trial_and_repeat_none(release, namespace):
     install_crd()
     admin = f"--kubeconfig={namespace.member('admin')}"
-    wait_until(lambda: "yes" in kubectl(admin, "auth", "can-i", "create", "pytorchjobs", check=False).stdout)
+    question = "auth", "can-i", "patch", "benchmarks", "--subresource=status"
+    wait_until(lambda: "yes" in kubectl(admin, *question, check=False).stdout)
     release.deploy("install", admin)
     watch = ["kubectl", f"--kubeconfig={namespace.kubeconfig}", "get", "pods", "--watch", "-l", "fms-perf.dev/run"]
     watch.append(r'-o=jsonpath={.metadata.labels.fms-perf\.dev/job} {.metadata.uid}{"\n"}')
@@ -148,7 +158,7 @@ def test_installed_by_a_namespace_admin_kills_lose_no_trial_and_repeat_none(rele
     pods = set((namespace.folder / "pods").read_text().splitlines())
     assert sorted(pod.split()[0] for pod in pods) == sorted(trial.name for trial in trials)
     assert sum(status["trials"] for status in statuses) == len(trials)
-    wait_until(lambda: not namespace.get("pytorchjobs,configmaps", "-l", "fms-perf.dev/run"))
+    wait_until(lambda: not namespace.get("jobs,configmaps", "-l", "fms-perf.dev/run"))
 
 
 def test_refusals_a_full_disk_turns_and_deletion(release, namespace):
@@ -210,7 +220,7 @@ def test_refusals_a_full_disk_turns_and_deletion(release, namespace):
     namespace.kubectl("delete", "deployment", "fms-perf", "--cascade=foreground")
     assert training("second")
     namespace.oc("delete", "benchmark", "second", "--timeout=25s")
-    wait_until(lambda: not namespace.get("pods,pytorchjobs,configmaps", "-l", "fms-perf.dev/run"))
+    wait_until(lambda: not namespace.get("pods,jobs,configmaps", "-l", "fms-perf.dev/run"))
 
 
 def test_nights_in_a_store_that_others_write_to(release, namespace, lab):

@@ -7,9 +7,11 @@ import time
 import pytest
 
 from fms_perf.backends.kube import client, monitoring
+from fms_perf.backends.kube.checks import Checkup
 from fms_perf.clients import gpu_metrics
 from fms_perf.clients.prometheus import CA, Prometheus
 from fms_perf.errors import RunError, UsageError
+from fms_perf.spec import files
 from fms_perf.trial import Placement, Slot, Trial
 from tests.lab.servers import certificate, refusing, serve
 
@@ -176,6 +178,13 @@ def test_an_account_with_only_its_namespace_reads_the_tenancy_port(tls, tmp_path
         cluster = connect(api, tmp_path, ca=tmp_path / "ca.crt")
         for url in None, f"{own.url}?namespace=default":
             assert [series.values for series in monitoring.source(cluster, url)(TRIAL)] == [[2]]
+
+
+def test_doctor_names_honor_labels_on_the_tenancy_port():
+    spec = files.validate({"spec": {"variants": [{"name": "a", "image": "r.invalid/i:1"}]}}).spec
+    with serve(lambda request: result()) as thanos:
+        status, _, step = Checkup(None, spec, [], f"{thanos.url}?namespace=team")._prometheus()
+    assert status == "warning" and "honorLabels" in step
 
 
 def test_a_redirect_is_not_followed(tls, tmp_path):

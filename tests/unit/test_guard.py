@@ -154,3 +154,10 @@ def test_a_job_is_checked_again_on_its_way_out(tmp_path):
     with pytest.raises(UsageError, match="hostPID"):
         backend(cluster).start("job", Launch(Slot(variant="a"), unchecked, unchecked.variants[0], 10), tmp_path)
     cluster.create.assert_not_called()
+
+
+@pytest.mark.parametrize("backend", ["pytorchjob", "trainjob"])
+def test_kubeflows_jobs_must_be_allowed_by_name(backend):
+    Guard(GUARD.allowed.model_copy(update={"kubeflow": (f"{backend}s",)})).check(spec(backend=backend))
+    with pytest.raises(UsageError, match=r"allow\.kubeflow"):
+        Guard(GUARD.allowed.model_copy(update={"kubeflow": ()})).check(spec(backend=backend))

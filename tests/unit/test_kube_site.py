@@ -99,7 +99,7 @@ BUSY = "insufficient unused quota for {} in flavor {}, 1 more needed"
 )
 def test_a_queued_job_waits_only_while_that_can_help(reason, ending):
     obstacle = kueue.waiting("team", reason)
-    assert ("waits" if obstacle.patience == float("inf") else obstacle.outcome or "stops the run") == ending
+    assert ("waits" if obstacle.patience > 3600 else obstacle.outcome or "stops the run") == ending
     assert reason.rstrip(".") in obstacle.message
 
 

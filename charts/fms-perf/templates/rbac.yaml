@@ -19,10 +19,19 @@ metadata:
   labels: {{- include "fms-perf.labels" . | nindent 4 }}
 rules:
 {{- range .Files.Get "files/rules.yaml" | fromYamlArray }}
-  {{- /* OpenShift AI lets only cluster administrators write runtimes. Without that right, an existing one is used. */}}
-  {{- if or $.Values.crds.install (not (has "trainingruntimes" .resources)) }}
+  {{- /* Where the metrics API is not served, a namespace's admin has no right on it to pass on. */}}
+  {{- if or ($.Capabilities.APIVersions.Has "metrics.k8s.io/v1beta1") (not (has "metrics.k8s.io" .apiGroups)) }}
   - {{ toJson . }}
   {{- end }}
+{{- end }}
+{{- if has "pytorchjobs" .Values.allow.kubeflow }}
+  - {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [create, get, list, watch, delete]}
+{{- end }}
+{{- if has "trainjobs" .Values.allow.kubeflow }}
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [create, get, list, watch, delete]}
+{{- end }}
+{{- if has "trainingruntimes" .Values.allow.kubeflow }}
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainingruntimes], verbs: [create, patch, delete]}
 {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -34,7 +34,7 @@ _METRICS: dict[str, tuple[Quantity, float]] = {
     "DCGM_FI_DEV_XID_ERRORS": ("xid", 1),
 }
 _NAMES = f'__name__=~"{"|".join(_METRICS)}"'
-_OF_A_TENANT = "They belong to the exporter's namespace unless its ServiceMonitor has `honorLabels: true`."
+OF_A_TENANT = "They belong to the exporter's namespace unless its ServiceMonitor has `honorLabels: true`."
 _BLANKS = {first + offset for first in (2147483632, 140737488355328) for offset in range(4)}
 
 
@@ -58,7 +58,7 @@ def series(prometheus: Prometheus, trial: Trial) -> list[GpuSeries]:
                 raise prometheus.failure("does not answer like Prometheus") from None
             return [one for gpu, scrapes in sorted(gpus.items()) for one in _series(gpu, scrapes)]
     if end - begin > 4 * COLLECTION:
-        advice = f" {_OF_A_TENANT}" * bool(prometheus.namespace)
+        advice = f" {OF_A_TENANT}" * bool(prometheus.namespace)
         raise RunError(f"{prometheus.name} has no DCGM series labelled with the pod {place.pods[0]}.{advice}")
     return []
 

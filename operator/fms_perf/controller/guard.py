@@ -26,6 +26,8 @@ Shape = dict[str, "Shape"] | list["Shape"] | Check
 class Allowed(Model):
     """The chart's `allow` values: lists of names, which may hold wildcards."""
 
+    kubeflow: tuple[str, ...] = ("*",)
+    """Without the chart, the operator's Role alone decides."""
     registries: tuple[str, ...] = ()
     secrets: tuple[str, ...] = ()
     pull_secrets: tuple[str, ...] = ()
@@ -73,6 +75,8 @@ class Guard:
     def _check_cell(self, spec: Spec) -> None:
         if spec.backend_name == "local":
             raise UsageError("spec.backend: the operator does not run the local backend; use `fms-perf run -f`.")
+        if spec.backend not in (None, "job"):
+            self._named("kubeflow")(f"{spec.backend}s", "spec.backend")
         for variant in spec.variants:
             self.check_image(spec.image_of(variant) or "")
         self.check_pods(spec)

@@ -4,20 +4,16 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Literal
 
 from fms_perf.backends.kube import capacity, choice, kueue, manifests, monitoring, references, resources, sizing
 from fms_perf.backends.kube.backend import KubeBackend, pods_at_once
 from fms_perf.backends.kube.choice import Choice
 from fms_perf.backends.kube.client import ApiError, Cluster
+from fms_perf.backends.kube.references import Answer, Status
 from fms_perf.backends.kube.resources import JOB_RESOURCES, Object, Resource, condition, label
 from fms_perf.clients import gpu_metrics, registry
 from fms_perf.errors import FmsPerfError, RunError
 from fms_perf.spec.benchmark import Spec
-
-Status = Literal["ok", "warning", "failed"]
-"""With a warning, comparisons still run."""
-Answer = tuple[Status, str] | tuple[Status, str, str]
 
 _NAMESPACES = Resource("v1", "Namespace", "namespaces", namespaced=False)
 _INSTALL = {"pytorchjob": "the Kubeflow Training Operator", "trainjob": "Kubeflow Trainer and JobSet"}
@@ -102,8 +98,8 @@ class Checkup:
     def _permissions(self) -> Answer:
         if not (missing := choice.missing_permissions(self.cluster, self._chosen)):
             return "ok", f"All that the {self._chosen.backend} backend needs."
-        grant = f"`oc adm policy add-role-to-user edit USER -n {self.cluster.namespace}`"
-        return "failed", f"You may not: {missing}.", f"Ask for a Role with these. {grant} covers the built-in kinds."
+        step = "Ask for the role `edit`, and for Kubeflow's jobs on OpenShift AI also `training-edit`."
+        return "failed", f"You may not: {missing}.", step
 
     def _admission(self) -> Answer:
         try:
@@ -180,6 +176,7 @@ class Checkup:
             return "warning", str(error), _STILL_COMPARES
         if not gpus:
             step = "Have it scrape dcgm-exporter: in the GPU Operator, set dcgmExporter.serviceMonitor.enabled."
+            step = gpu_metrics.OF_A_TENANT if prometheus.namespace else step
             return "warning", f"{prometheus.name} has no DCGM metrics.", step
         return "ok", f"{prometheus.name} has DCGM metrics of {gpus} GPUs."
 

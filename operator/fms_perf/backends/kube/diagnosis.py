@@ -1,6 +1,5 @@
 """What statuses and events say: why a pod does not run yet, or was stopped from outside."""
 
-import math
 import re
 from dataclasses import dataclass
 from typing import Literal
@@ -11,16 +10,23 @@ from fms_perf.trial import Outcome
 _FOR_GOOD = re.compile(
     "not found|manifest unknown|name unknown|unauthorized|denied|authoriz|no match for platform", re.I
 )
-_PASSING = re.compile(r"unbound .*PersistentVolumeClaims|were unschedulable|node\.kubernetes\.io/")
+_PASSING = re.compile(r"were unschedulable|node\.kubernetes\.io/")
 _REFUSALS = {"FailedCreate", "FailedCreatePod", "FailedCreateService", "TrainJobResourcesCreationFailed"}
+_SETUP_FAULTS = {"FailedAttachVolume", "FailedMount", "FailedMapVolume", "FailedCreatePodSandBox", "NetworkNotReady"}
 _KUBEFLOW_INIT = "init-pytorch"
+# Seconds. A pod that has a node holds its GPUs, so it gets far less time than one that waits for them.
+_FOR_ROOM, _TO_INITIALISE, _TO_START = 24 * 3600, 4 * 3600, 3600
+_FOR_A_VOLUME = 480
+"""Kubernetes takes six minutes to detach a volume from a node that was lost."""
+_FOR_A_HELD_VOLUME = 90
+"""Enough for the pod of the trial before to let go of it."""
 
 
 @dataclass(frozen=True)
 class Obstacle:
     phase: Literal["waiting", "starting"]
     message: str
-    patience: float = math.inf
+    patience: float = _FOR_ROOM
     """Seconds after which it is taken to be there for good."""
     outcome: Outcome | None = None
     """How the trial then ends. None if no trial could get past it, which ends the run."""
@@ -102,6 +108,8 @@ def unscheduled(pod: Object, events: list[Object], *, oversized: bool, autoscale
     reasons = re.split(r"\.? (?:no new claims|preemption:)", message)[0].rstrip(".,")
     if missing := re.search('persistentvolumeclaim "[^"]*" not found', message):
         return Obstacle("waiting", f"A volume is missing: {missing[0]}. Create the claim, or correct its name.", 2)
+    if "PersistentVolumeClaim" in reasons:
+        return Obstacle("waiting", f"A claim is unbound or in use: {reasons}. Check `oc get pvc`.", _FOR_A_VOLUME)
     # The scheduler says of each node whether removing other pods from it could help.
     hopeless = oversized or re.search(r"preemption: 0/(\d+) nodes are available: \1 Preemption is not helpful", message)
     growing = autoscaled or any(event.get("reason") in ("TriggeredScaleUp", "Nominated") for event in events)
@@ -122,6 +130,8 @@ def unstarted(pod: Object, container: str, events: list[Object]) -> Obstacle:
         state = status.get("state", {})
         details = state.get("waiting") or state.get("terminated") or {}
         reason, message = details.get("reason", ""), details.get("message", "").rstrip(".")
+        if "running" in state and status in statuses(pod, "initContainerStatuses") and not status.get("ready"):
+            return Obstacle("starting", f"{node}: the init container {status['name']} is running", _TO_INITIALISE)
         if reason in ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"):
             # A later try may be well under way while the status still tells of the last, so failures are counted.
             failures = [event for event in events if event.get("message", "").startswith("Failed to pull image")]
@@ -131,7 +141,7 @@ def unstarted(pod: Object, container: str, events: list[Object]) -> Obstacle:
             lasting = tries >= 3 or _FOR_GOOD.search(cause) or reason in ("InvalidImageName", "ErrImageNeverPull")
             text = f"{node} cannot pull {status['image']}: {cause}. Check the name and podTemplate's imagePullSecrets."
             outcome: Outcome | None = "image-not-pulled" if status["name"] == container else None
-            return Obstacle("starting", text, 0 if lasting else math.inf, outcome)
+            return Obstacle("starting", text, 0 if lasting else _TO_START, outcome)
         if reason in ("CreateContainerConfigError", "CreateContainerError", "RunContainerError", "StartError"):
             advice = " Set podTemplate.spec.securityContext.runAsUser." * ("runAsNonRoot" in message)
             advice += " The image needs `python` on its PATH." * ("python" in message)
@@ -140,5 +150,13 @@ def unstarted(pod: Object, container: str, events: list[Object]) -> Obstacle:
     latest = events[-1] if events else {}
     if latest.get("reason") == "FailedMount" and re.search('(secret|configmap) ".*" not found', latest["message"]):
         return Obstacle("starting", f"A volume is missing: {latest['message']}. Check podTemplate.", 10)
+    # The kubelet turns to images only once the volumes and the network are ready.
+    if not any(event.get("reason") in ("Pulling", "Pulled", "Created", "Started") for event in events):
+        faults = [event["message"].rstrip(".") for event in events if event.get("reason") in _SETUP_FAULTS]
+        if held := next((fault for fault in faults if "already used by" in fault), None):
+            advice = "Use a copy of the claim, or a nodeSelector for the node that has it."
+            return Obstacle("starting", f"{node} cannot mount a claim: {held}. {advice}", _FOR_A_HELD_VOLUME)
+        if faults:
+            return Obstacle("starting", f"{node} cannot set the pod up: {faults[-1]}.", _FOR_A_VOLUME)
     shown = latest.get("type") == "Warning" or latest.get("reason") == "Pulling"
-    return Obstacle("starting", f"{node}: {latest['message']}" if shown else "")
+    return Obstacle("starting", f"{node}: {latest['message']}" if shown else "", _TO_START)

@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from fms_perf import units
 from fms_perf.backends.base import State
 from fms_perf.backends.kube import diagnosis, kinds, kueue, resources
 from fms_perf.backends.kube.diagnosis import Obstacle, container_state
@@ -151,7 +152,8 @@ class KubeJob:
             self._since.clear()
             return State("starting")
         if not obstacle.outcome:
-            raise RunError(obstacle.message)
+            waited = f"{self.name} has not started in {units.duration(obstacle.patience)}. " * (obstacle.patience > 60)
+            raise RunError(waited + (obstacle.message or "The cluster gives no reason; see `oc get events`."))
         return State("ended", obstacle.message, obstacle.outcome)
 
     def _ending(self) -> State | None:

@@ -59,7 +59,23 @@ def customised(pod: Object, template: Object) -> Object:
     if patch["spec"].get("restartPolicy", "Never") != "Never":
         raise UsageError("podTemplate cannot set restartPolicy: a trial that starts again would be measured wrongly.")
     merged: Object = _merge(pod, patch, "podTemplate")
+    _one_volume_a_claim(merged.get("spec") or {})
     return merged
+
+
+def _one_volume_a_claim(spec: Object) -> None:
+    """The kubelet waits for ever on a pod with two volumes of one claim. A read-only volume's mounts stay read-only."""
+    by_claim: dict[str, list[Object]] = {}
+    for volume in spec.get("volumes") or ():
+        if isinstance(source := volume.get("persistentVolumeClaim"), dict):
+            by_claim.setdefault(str(source.get("claimName")), []).append(volume)
+    for first, *others in (volumes for volumes in by_claim.values() if len(volumes) > 1):
+        read_only = {each["name"]: each["persistentVolumeClaim"].pop("readOnly", False) for each in (first, *others)}
+        spec["volumes"] = [volume for volume in spec["volumes"] if volume not in others]
+        for container in _entries([*spec["containers"], *(spec.get("initContainers") or ())], "podTemplate"):
+            for mount in _entries(container.get("volumeMounts") or [], "volumeMounts in podTemplate"):
+                if (name := str(mount.get("name"))) in read_only:
+                    mount |= {"name": first["name"]} | ({"readOnly": True} if read_only[name] else {})
 
 
 def _merge(ours: Any, theirs: Any, path: str) -> Any:

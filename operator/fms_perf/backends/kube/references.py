@@ -1,17 +1,20 @@
-"""Whether the claims, Secrets, ConfigMaps and service account that a pod names exist."""
+"""Whether the claims, Secrets, ConfigMaps and service account that a pod names exist, and are free to use."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Literal
 
 from fms_perf.backends.kube.client import ApiError, Cluster
-from fms_perf.backends.kube.resources import CONFIG_MAPS, Object, Resource
+from fms_perf.backends.kube.resources import CONFIG_MAPS, MANAGED_BY, NODES, PODS, Object, Resource, label
 
 CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 SECRETS = Resource("v1", "Secret", "secrets")
 ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts")
+_EXCLUSIVE = ["ReadWriteOnce"], ["ReadWriteOncePod"]
 
-Answer = tuple[Literal["ok", "warning", "failed"], str] | tuple[Literal["ok", "warning", "failed"], str, str]
+Status = Literal["ok", "warning", "failed"]
+"""With a warning, comparisons still run."""
+Answer = tuple[Status, str] | tuple[Status, str, str]
 
 
 def check(cluster: Cluster, pods: list[Object], ours: str) -> Answer:
@@ -34,11 +37,12 @@ def check(cluster: Cluster, pods: list[Object], ours: str) -> Answer:
             problems.append(f"there is no {what}")
         elif lacking := sorted(needed - {*(item.get("data") or ()), *(item.get("binaryData") or ())}):
             problems.append(f"{what} has no key {', '.join(lacking)}")
-        elif resource == CLAIMS and len(pods) > 1:
-            modes = item["spec"].get("accessModes") or []
-            if modes == ["ReadWriteOncePod"]:
+        elif resource == CLAIMS and (modes := item["spec"].get("accessModes")) in _EXCLUSIVE:
+            if holder := _holder(cluster, name, pods[0], shares_a_node=modes == ["ReadWriteOnce"]):
+                problems.append(f"{what} is {modes[0]}, and {holder}")
+            elif len(pods) > 1 and modes == ["ReadWriteOncePod"]:
                 problems.append(f"{what} serves one pod, and {len(pods)} run at once")
-            elif modes == ["ReadWriteOnce"]:
+            elif len(pods) > 1:
                 doubts.append(f"{what} serves one node, which all {len(pods)} pods must then share")
     if problems:
         return "failed", f"In {cluster.namespace}, {'; '.join(problems)}.", "Create or mend each, or choose another -n."
@@ -46,6 +50,31 @@ def check(cluster: Cluster, pods: list[Object], ours: str) -> Answer:
         return "warning", f"In {cluster.namespace}, {'; '.join(doubts)}.", "A pod that cannot start will say why."
     listed = ", ".join(f"{resource.kind} {name}" for resource, name in wanted)
     return "ok", f"Present: {listed}." if wanted else "The pod names no claim, Secret or ConfigMap."
+
+
+def _holder(cluster: Cluster, claim: str, trial: Object, *, shares_a_node: bool) -> str | None:
+    """Which other pod keeps a trial from mounting the claim, and what to do about it."""
+    for pod in cluster.list_if_allowed(PODS) or ():
+        node, is_over = pod["spec"].get("nodeName"), pod["status"].get("phase") in ("Succeeded", "Failed")
+        if (
+            not node
+            or is_over
+            or label(pod, MANAGED_BY) == "fms-perf"
+            or (CLAIMS, claim, []) not in _named(pod["spec"])
+        ):
+            continue
+        held = f"the pod {pod['metadata']['name']} holds it on {node}"
+        if not shares_a_node:
+            return held
+        selector = trial["spec"].get("nodeSelector") or {}
+        nodes = [each for each in cluster.list_if_allowed(NODES) or () if _selects(selector, each)]
+        if [each["metadata"]["name"] for each in nodes] != [node] and selector.get("kubernetes.io/hostname") != node:
+            return f"{held}, so trials need a copy of the claim or a nodeSelector for that node"
+    return None
+
+
+def _selects(selector: dict[str, str], node: Object) -> bool:
+    return all(label(node, key) == value for key, value in selector.items())
 
 
 def _named(spec: Object) -> Iterator[tuple[Resource, str, list[str]]]:
