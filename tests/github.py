@@ -39,8 +39,10 @@ class _Handler(BaseHTTPRequestHandler):
         return 404, {}
 
     def respond(self):
-        status, body = self.answer()
+        status, body, *headers = self.server.fault(self) or self.answer()
         self.send_response(status)
+        for header in headers:
+            self.send_header(*header)
         self.send_header("Content-Length", str(len(data := json.dumps(body).encode())))
         self.end_headers()
         self.wfile.write(data)
@@ -61,6 +63,7 @@ class GitHub(ThreadingHTTPServer):
             context.load_cert_chain(tls, tls.with_suffix(".key"))
             self.socket = context.wrap_socket(self.socket, server_side=True)
         self.comments, self.written = [], []
+        self.fault = lambda request: None  # or the status, body and headers to answer with
         self.pull_request = f"{'https' if tls else 'http'}://{address}:{self.server_port}/team/images/pull/12"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 

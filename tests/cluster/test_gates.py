@@ -48,7 +48,13 @@ def run_action(folder, variables, commit, **inputs):
     context = {f"inputs.{name}": each.get("default") for name, each in ACTION["inputs"].items()}
     context |= {f"inputs.{name.replace('_', '-')}": value for name, value in inputs.items()}
     context["github.event.pull_request.head.sha || github.sha"] = commit
-    runner = {"RUNNER_TEMP": folder, "GITHUB_OUTPUT": folder / "output", "GITHUB_STEP_SUMMARY": folder / "summary"}
+    context["steps.python.outputs.python-path"] = sys.executable
+    runner = {
+        "RUNNER_TOOL_CACHE": folder,
+        "RUNNER_TEMP": folder,
+        "GITHUB_OUTPUT": folder / "output",
+        "GITHUB_STEP_SUMMARY": folder / "summary",
+    }
     runner |= {"GITHUB_SERVER_URL": "https://github.invalid", "GITHUB_REPOSITORY": "team/images", "GITHUB_RUN_ID": "7"}
     codes = []
     for step in (step for step in ACTION["runs"]["steps"] if step.get("id") in ("gate", "summary")):

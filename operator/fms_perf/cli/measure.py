@@ -23,6 +23,13 @@ if TYPE_CHECKING:
 DryRun = Annotated[Literal["none", "client"], Parameter(help="Show what would run, and run nothing.")]
 
 
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM, with what the run had shown by then."""
+
+    def __init__(self, result: "Result", run: "Run") -> None:
+        self.result, self.run = result, run
+
+
 def compare_images(
     baseline: str,
     /,
@@ -96,7 +103,11 @@ def measure(
         preview.show(benchmark, hub.folder_config, always=True, results=results)
         return 0
     preview.show(benchmark, hub.model_config, results=results)
-    result, stored = measured(benchmark, cluster, results, reference=table, verbose=verbose)
+    try:
+        result, stored = measured(benchmark, cluster, results, reference=table, verbose=verbose)
+    except Interrupted as interrupted:
+        show(interrupted.result, output, interrupted.run.trials() if output == "html" else ())
+        raise
     return show(result, output, stored.trials() if output == "html" else ())
 
 
@@ -113,7 +124,7 @@ def measured(
     from fms_perf.backends.choice import site_for
     from fms_perf.cli.progress import Display
     from fms_perf.clients import hub
-    from fms_perf.engine import candidates, loop
+    from fms_perf.engine import candidates, finishing, loop
     from fms_perf.report.command import reproducing
 
     redaction.remember(benchmark.document())
@@ -121,19 +132,25 @@ def measured(
     with store.open_run(results, benchmark, setting=site.setting) as stored:
         if done := len(list(stored.trial_folder.glob("*.json"))):
             print(f"Resuming {stored.path}, which has {done} trials.", file=sys.stderr)
-        with _closing(site.backend_for(stored.id)) as backend, Display(stored, verbose=verbose) as display:
-            result = loop.measure(
-                benchmark,
-                stored,
-                backend,
-                progress=display,
-                gpu_source=site.gpu_source,
-                config_of=hub.model_config,
-                sources=candidates.Sources(benchmark.spec),
-                reference=reference,
-                command=reproducing(sys.argv[1:]),
-            )
-    print(f"Report: {shlex.quote(str(stored.path / 'report.html'))}", file=sys.stderr)
+        command = reproducing(sys.argv[1:])
+        try:
+            with _closing(site.backend_for(stored.id)) as backend, Display(stored, verbose=verbose) as display:
+                result = loop.measure(
+                    benchmark,
+                    stored,
+                    backend,
+                    progress=display,
+                    gpu_source=site.gpu_source,
+                    config_of=hub.model_config,
+                    sources=candidates.Sources(benchmark.spec),
+                    reference=reference,
+                    command=command,
+                )
+        except KeyboardInterrupt:
+            raise Interrupted(stored.result() or finishing.interrupt(stored, benchmark, command), stored) from None
+        finally:
+            if (page := stored.path / "report.html").exists():
+                print(f"Report: {shlex.quote(str(page))}", file=sys.stderr)
     return result, stored
 
 

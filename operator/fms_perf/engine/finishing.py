@@ -3,14 +3,15 @@
 import time
 from collections.abc import Sequence
 
-from fms_perf import redaction, report
+from fms_perf import redaction, report, units
 from fms_perf.judge.measuring.ran import what_ran
 from fms_perf.judge.recorded import reference as against_reference
+from fms_perf.plan import for_spec
 from fms_perf.redaction.records import masked_record
 from fms_perf.result.changes import Finding
 from fms_perf.result.model import Kind, Result
 from fms_perf.spec.benchmark import Benchmark, Spec
-from fms_perf.store import Run
+from fms_perf.store import Run, write
 from fms_perf.tables import Table
 from fms_perf.trial import Trial
 
@@ -32,6 +33,40 @@ def finish(
     result = result.model_copy(update={"run": run.id, "command": command, "finished": time.time()})
     run.finish(result, report.render(result, "html", trials, run.earlier_results()))
     return result
+
+
+INTERRUPTED = "interrupted.json"
+"""In a run's folder. It is not `result.json`, since a run with that is never resumed."""
+
+
+def interrupt(run: Run, benchmark: Benchmark, command: str) -> Result:
+    """Stores what a run has shown so far, with its report."""
+    trials = run.trials()
+    result = so_far(run, benchmark, trials).model_copy(update={"command": command, "finished": time.time()})
+    write(run.path / "report.html", report.render(result, "html", trials))
+    write(run.path / INTERRUPTED, result.model_dump_json())
+    return result
+
+
+def so_far(run: Run, benchmark: Benchmark, trials: Sequence[Trial]) -> Result:
+    """Of a run that has not reached its end. A regression that was shown stands, and nothing passes."""
+    benchmark = safely_named(benchmark)
+    judged = for_spec(benchmark.spec).result(trials) if trials else Result()
+    unsettled = {"verdict": "inconclusive", "reason": "the run did not reach its end"}
+    message = f"The run did not reach its end. This is what its {units.count(len(trials), 'trial')} can show."
+    changes = {
+        "run": run.id,
+        "verdict": "regression" if judged.verdict == "regression" else "inconclusive",
+        "comparisons": [
+            each if each.verdict in ("regression", "inconclusive") else each.model_copy(update=unsettled)
+            for each in judged.comparisons
+        ],
+        "findings": [
+            Finding(kind="interrupted", message=message, next_step="The same command resumes it."),
+            *judged.findings,
+        ],
+    }
+    return described(benchmark, judged.model_copy(update=changes), trials)
 
 
 def described(benchmark: Benchmark, judged: Result, trials: Sequence[Trial]) -> Result:
