@@ -117,6 +117,8 @@ class Checkup:
     def _nodes(self) -> Answer:
         if (nodes := self.cluster.list_if_allowed(resources.NODES)) is None:
             return "warning", "You may not list nodes, so GPUs were not counted.", "Trials do not need that permission."
+        if not self.spec.cluster.gpu_limits(1):
+            return "warning", "GPUs that come from resource claims are not counted.", "A pod that waits will say why."
         usable = [node for node in nodes if condition(node, "Ready") and not node["spec"].get("unschedulable")]
         open_to_us = [node for node in usable if not _barring_taints(node, self._built.pod)]
         resource = self.spec.cluster.gpu_resource

@@ -137,6 +137,8 @@ def drop_devices(pod: Object) -> None:
         amounts = _at(pod["spec"]["containers"][0], "resources", part)
         for name in [name for name in amounts if "/" in name]:
             del amounts[name]
+    pod["spec"].pop("resourceClaims", None)
+    pod["spec"]["containers"][0]["resources"].pop("claims", None)
     _at(pod, "metadata", "annotations").pop("k8s.v1.cni.cncf.io/networks", None)
 
 
