@@ -13,6 +13,7 @@ def check(capsys, expected):
     code = execute([*expected["args"], "-o", "json"])
     printed = capsys.readouterr()
     assert code == expected["exit"], printed.err or printed.out
+    assert "output_must_not_contain" not in expected or expected["output_must_not_contain"] not in printed.out
     if code == 2:
         assert expected["message"] in printed.err
     else:

@@ -228,6 +228,49 @@ CASES = {
         step_time_s=425,
     ),
     "swift-logging-jsonl-done": parse(lines(swift, (1, 30, 60, 90)), outcome="ok", steps=4, step_time_s=2.5),
+    "deepspeed-timer-lines": compare(
+        lambda rate: lines(lambda n: f"10:00:00 INFO [{n}/400] loss=1.31, SamplesPerSec={rate}", range(10, 90, 10)),
+        80.0,
+        60.0,
+        change={"samples_per_second": -0.25},
+    ),
+    "ds-report-requirements": compare(
+        lambda side: f"master_addr: 10.0.0.1\nflash_attn ........ {side[0]}\n- trl: {side[1]}\n" + summary(side[2]),
+        ("2.6.3", "0.28.0", 100.0),
+        ("2.7.4.post1", "0.29.0", 150.0),
+        packages={"flash-attn": ["2.6.3", "2.7.4.post1"], "trl": ["0.28.0", "0.29.0"]},
+    ),
+    "final-eval-slower": compare(
+        lambda seconds: record(200) + summary(400.0) + f"INFO Validation finished in {seconds} seconds\n" * 4,
+        100.0,
+        350.0,
+        change={"full_run_time": 0.5, "step_time": 0},
+    ),
+    "tokenizing-slower": compare(
+        lambda pace: (
+            "".join(bar(n, 900, n * pace, pace, "Packing train dataset: ") for n in (0, 450, 900))
+            + f"\n{record(200)}{summary(900.0)}"
+        ),
+        1,
+        2,
+        change={"full_run_time": 0.5},
+    ),
+    "old-driver": parse(
+        'Traceback (most recent call last):\n  File "t.py", line 3, in <module>\n'
+        "cupy.cuda.driver.CUDADriverError: CUDA_ERROR_UNSUPPORTED_PTX_VERSION\n",
+        outcome="dependency",
+        advice="driver",
+    ),
+    "slow-steps-rounded-same": compare(
+        lambda time: summary(time, steps=9, batch=512), 3590.0, 3610.0, exit=0, output_must_not_contain="batch size"
+    ),
+    "table-derived-column-base": compare(
+        "setup,step time (s),Memory vs. DDP,Time (%)\nddp,2.0,ref,baseline\nfsdp,{}\n".format,
+        "2.1,0.61x,+5",
+        "2.8,0.6x,+40",
+        "csv",
+        change={"fsdp": 0.333},
+    ),
     "table-k-suffix": compare(
         lambda rate: f"setup | throughput | VRAM\n---|---|---\nzero3 | {rate} | 61G\nddp | 0.9M | 70G\n",
         "1.2M",

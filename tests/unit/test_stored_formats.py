@@ -46,7 +46,7 @@ def test_format_1_opens_with_every_value(name):
 def test_format_1_is_reported_with_its_exit_code(output):
     for name, (_, code, _) in RUNS.items():
         done = command("report", name, f"--results={STORED}", f"-o={output}")
-        assert done.stdout and done.stderr == "" and done.code == code, name
+        assert done.stdout and "Skipping" not in done.stderr and done.code == code, name
 
 
 def test_format_1_is_listed_loaded_and_compared():

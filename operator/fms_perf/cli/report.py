@@ -43,10 +43,11 @@ def report(
         from fms_perf.controller.fetch import fetch
 
         run = str(fetch(connect(cluster.kubeconfig, cluster.context, cluster.namespace), from_cluster, results))
-    stored = _latest(store.find(results, run))
+    stored = _latest(runs := store.find(results, run))
     result = stored.result()
     # A command that was refused stores no run, so the latest may not be the one that the reader expects.
-    print(f"Showing {stored.path}, {_state(stored, result)}.", file=sys.stderr)
+    if not (result and run and (run == stored.id or (len(runs) == 1 and Path(run).is_dir()))):
+        print(f"Showing {stored.path}, {_state(stored, result)}.", file=sys.stderr)
     if result and output == "html" and (page := Path(stored.path, "report.html")).exists():
         sys.stdout.write(page.read_text(encoding="utf-8"))
         return result.exit_code

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from fms_perf.backends.kube.backend import KubeBackend
+from fms_perf.backends.kube.choice import Choice
 from fms_perf.backends.kube.client import Cluster
 from fms_perf.backends.kube.manifests import Manifests
 from fms_perf.backends.kube.pods import normalised
@@ -23,6 +24,11 @@ class GuardedBackend(KubeBackend):
     def resolve(self, spec: Spec, variant: Variant) -> Variant:
         self._guard.check_image(spec.image_of(variant) or "")
         return super().resolve(spec, variant)
+
+    def choice_for(self, spec: Spec) -> Choice:
+        """A runtime that the author names would add to the pod after the guard has seen it."""
+        cluster = spec.cluster.model_copy(update={"origin_runtime": None})
+        return super().choice_for(spec.model_copy(update={"cluster": cluster}))
 
     def _build(self, name: str, launch: Launch, *, fetch: bool = False) -> Manifests:
         self._guard.check_pods(launch.spec)

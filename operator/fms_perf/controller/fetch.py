@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO
 from urllib.parse import quote
 
+from fms_perf import store
 from fms_perf.backends.kube.client import Cluster
 from fms_perf.backends.kube.resources import PODS, Resource
 from fms_perf.errors import RunError, UsageError
@@ -49,6 +50,7 @@ def fetch(cluster: Cluster, name: str, results: Path) -> Path:
         copy.parent.mkdir(exist_ok=True)
         if not copy.exists():
             run.rename(copy)
+            store.Run(copy).make_private()  # a zip file keeps no modes
     return copy
 
 

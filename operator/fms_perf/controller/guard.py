@@ -83,7 +83,7 @@ class Guard:
 
     @cached_property
     def _cluster(self) -> Shape:
-        harmless = _anything("queue", "gpuResource", "autoscaled", "hold", "configMaps")
+        harmless = _anything("queue", "gpuResource", "autoscaled", "hold", "configMaps", "originRuntime")
         return harmless | {"cacheClaim": self._claim, "hubTokenSecret": self._named("secrets")}
 
     @cached_property

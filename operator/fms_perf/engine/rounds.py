@@ -22,6 +22,8 @@ _POLL = 0.02
 _WAIT_FOR_ROOM = 120
 _TO_REACH_A_POD, _TO_RELEASE_ONE = 1.5, 0.05
 _LONGEST_MARKED_LINE = 4096
+_SUSPENDED = 2
+"""Seconds without a poll which show that this process was stopped, as by Ctrl-Z, while its jobs ran on."""
 
 
 @dataclass
@@ -34,6 +36,8 @@ class _Follower:
     state: State = field(default_factory=lambda: State("waiting"))
     step: int = 0
     running_since: float | None = None
+    unwatched: float = 0
+    """Seconds for which we were suspended since it began to run. It may have ended at any time in them."""
     _seen: dict[type[protocol.Record], set[Path]] = field(default_factory=dict)
     _read: dict[Path, tuple[int, bytes]] = field(default_factory=dict)
 
@@ -108,10 +112,15 @@ def run(
 
 def _watch(followers: Sequence[_Follower], limits: Limits, progress: Callable[[str, int], None]) -> None:
     gated = followers[0].launch.gate is not None
-    released, crowded_since = not gated, None
+    released, crowded_since, polled = not gated, None, time.time()
     while True:
-        for follower in followers:
+        watched = [follower for follower in followers if follower.state.phase != "ended"]
+        for follower in watched:
             follower.poll()
+        gap, polled = time.time() - polled, time.time()
+        for follower in watched if gap > _SUSPENDED else ():
+            follower.unwatched += gap
+            crowded_since = None
         _enforce_limits(followers, limits)
         live = [follower for follower in followers if follower.state.phase != "ended"]
         if gated and any(f.state.phase == "ended" and (f.state.outcome or f.state.exit_code) for f in followers):
@@ -142,9 +151,11 @@ def _enforce_limits(followers: Sequence[_Follower], limits: Limits) -> None:
     spent = 0.0
     for follower in followers:
         if follower.running_since:
-            spent += follower.job.placement().device_seconds
+            placement = follower.job.placement()
+            watched = placement.model_copy(update={"started": placement.started + follower.unwatched})
+            spent += watched.device_seconds
             allowed = limits.seconds * max(1, len(follower.launch.sides))  # each side also waits for the others
-            if time.time() - follower.running_since > allowed:
+            if time.time() - follower.running_since - follower.unwatched > allowed:
                 follower.end("timed-out", f"still running after {units.duration(allowed)}")
     if spent > limits.device_seconds:
         for follower in followers:
@@ -166,5 +177,9 @@ def _record(follower: _Follower, store: Run) -> Trial:
     trial = recording.trial_of(
         follower.name, launch.slot, follower.job, follower.state, image=launch.image, step_limit=launch.steps
     )
+    if follower.unwatched and follower.state.exit_code is not None:  # its last words tell when it ended
+        last_words = max(path.stat().st_mtime for path in follower.job.logs)
+        placement = trial.placement.model_copy(update={"finished": min(trial.placement.finished, last_words)})
+        trial = trial.model_copy(update={"placement": placement})
     store.add(trial)
     return trial

@@ -148,7 +148,10 @@ _TEXTS = [
         DRIVER,
         r"driver on your system is too old|driver version is insufficient|unsatisfied condition: cuda"
         r"|unsupported display driver|forward compatibility was attempted|compiled with an unsupported toolchain"
-        r"|[Dd]river/library version mismatch|requires a newer (CUDA )?driver|cudaErrorInsufficientDriver",
+        r"|[Dd]river/library version mismatch|requires a newer (CUDA )?driver|cudaErrorInsufficientDriver"
+        r"|kernel image is invalid|PTX JIT comp\w+ failed|[Uu]nsupported (PTX |\.)version"
+        r"|not supported in the installed CUDA driver"
+        r"|(?i:cuda_?error_?((invalid|unsupported)_?(kernel)?(image|ptx)|call_?requires_?newer|system_?driver))",
     ),
     (
         LAUNCHER,

@@ -15,7 +15,9 @@ _BARE_GPU = re.compile(
 )
 _VERSIONS = {
     "python": re.compile(r"Python version: (\d[\w.]*)"),
-    "cuda": re.compile(r"CUDA (?:used to build PyTorch|runtime version|Toolkit): (\d[\d.]*\d)"),
+    "cuda": re.compile(
+        r"(?:CUDA (?:used to build PyTorch|runtime version|Toolkit):|torch cuda version \.+) (\d[\d.]*\d)"
+    ),
     "driver": re.compile(r"river [vV]ersion: (\d[\d.]*\d)"),
     "nccl": re.compile(r"NCCL version (\d[\d.]*\d)"),
 }

@@ -17,11 +17,14 @@ _WHEEL = re.compile(r"/[\w.]+-(\d[\w.+!]*)-[^/]*\.whl")
 _LISTED = re.compile(rf"{_NAME} +{_VERSION}(?: +\S+)*")
 _LIST_HEAD = re.compile(r"(?:Package|# Name) +Version")
 _CONDA = re.compile(rf"\[conda\] {_NAME} +{_VERSION}|(?:- )?{_NAME}={_VERSION}=\w+$")
-# As `transformers-cli env`, `collect_env` and `ds_report` write it: PyTorch version (GPU?): 2.6.0 (True)
+# As environment reports write it: `PyTorch version (GPU?): 2.6.0 (True)` or `deepspeed info .... 0.18.4, unknown`.
+# Without such a word, only a number of three parts is taken for a version.
 _STATED = re.compile(
-    rf"(?:[-*] )?`?{_NAME}`? [vV]ersion(?: \([^)]*\))?(?: ?[:=]| \.{{3,}}) *`?v?{_VERSION}`?(?: \(.*\))?"
+    rf"(?:[-*] )?`?{_NAME}`?( (?:[vV]ersion|info)(?: \([^)]*\))?)?(?: ?[:=]| \.{{3,}}) *`?v?"
+    rf"(?(2)|(?=\d+\.\d+\.\d+(?!\.?\d))){_VERSION}`?(?: \(.*\)|, .*)?"
 )
 _NOT_PACKAGES = {"python", "cuda", "cudnn", "nccl", "driver", "gcc", "clang", "cmake", "libc", "nvcc", "os", "kernel"}
+_NOT_PACKAGES |= {"version", "date", "release"}
 _SPELLINGS = {"pytorch": "torch"}
 _INSTALLED = re.compile(r"Successfully installed ")
 _MOST = 5000
@@ -36,8 +39,7 @@ def find(block: str) -> dict[str, str]:
             versions.append((position, match[1], match[2]))
     if versions:
         versions += _direct(block)
-    if "ersion" in block:
-        versions += _stated(block)
+    versions += _stated(block)
     if "Version" in block:
         versions += _listed(block)
     for report in islice(_INSTALLED.finditer(block), 100) if "Successfully installed " in block else ():
@@ -50,9 +52,11 @@ def find(block: str) -> dict[str, str]:
 
 def _stated(block: str) -> list[tuple[int, str, str]]:
     """These give way to a list of packages, which comes from the package manager itself."""
-    places = islice(re.finditer(r"ersion(?: \(| ?[:=]| \.\.)", block), 200)
+    signs = r"ersion(?: \(| ?[:=]| \.\.)", r"\.\d++\.\d"
+    places = (place for sign in signs for place in islice(re.finditer(sign, block), 200))
     matches = (_STATED.fullmatch(_line(block, place.start())) for place in places)
-    return [(-2, match[1], match[2]) for match in matches if match and match[1].lower() not in _NOT_PACKAGES]
+    named = ((match[1], match[3]) for match in matches if match)
+    return [(-2, name, version) for name, version in named if _NOT_PACKAGES.isdisjoint(name.lower().split("_"))]
 
 
 def _in_conda_lines(block: str) -> list[tuple[int, str, str]]:

@@ -1,7 +1,7 @@
 """The training progress bar: the only clock in a log that has no summary, or a false one."""
 
 import re
-from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from fms_perf.logs import lines
@@ -22,8 +22,12 @@ class Reading(NamedTuple):
     step: int
     total: int
     seconds: float
-    labelled: bool
+    label: str
     position: int
+
+    @property
+    def labelled(self) -> bool:
+        return bool(self.label)
 
 
 class Bar(NamedTuple):
@@ -41,12 +45,12 @@ class Bar(NamedTuple):
 
 def of(text: str, resumed_from: int | None = None) -> Bar | None:
     """The bar that has run longest. Those of evaluations, which run within it, are younger."""
-    readings = sorted(_readings(text), key=lambda reading: reading.position)
+    readings = [reading for reading in readings_in(text) if is_training(reading.label)]
     longest = max(readings, key=lambda reading: (reading.seconds, reading.step), default=None)
     if not longest or not longest.seconds or not longest.step:
         return None
     own = [reading for reading in readings if (reading.total, reading.labelled) == (longest.total, longest.labelled)]
-    stretches = _stretches(own)
+    stretches = stretches_of(own)
     last = max(reversed(stretches), key=lambda stretch: stretch[-1].step)
     end = last[-1]
     if longest.labelled and len(stretches) > 1:  # a bar for each epoch
@@ -58,25 +62,24 @@ def of(text: str, resumed_from: int | None = None) -> Bar | None:
     return Bar(end.step, end.total, end.seconds, end.step - skipped, skipped, full, own[0].position)
 
 
-def _readings(text: str) -> Iterator[Reading]:
-    labels: dict[str, bool | None] = {}
+def readings_in(text: str) -> list[Reading]:
+    """Of every bar, in order."""
+    readings, labels = [], {}
     for pattern, sign in (_TQDM, "%|"), (_NOTEBOOK, ", Epoch"), (_RICH, "\u2501"):
         end = 0
         for bar in pattern.finditer(text) if sign in text else ():
             before = text[max(end, bar.start() - 300) : bar.start()].rpartition("\n")[2].rpartition("\r")[2]
-            end, before = bar.end(), before.rstrip("0123456789")
+            end, before = bar.end(), "Epoch" if pattern is _NOTEBOOK else before.rstrip("0123456789")
             if before not in labels:
-                labels[before] = _is_labelled(before)
-            if (labelled := pattern is _NOTEBOOK or labels[before]) is not None:
-                yield Reading(int(bar["step"]), int(bar["total"]), _seconds(bar), labelled, bar.start())
+                labels[before] = lines.split(before.rpartition("}")[2] + " ")[1].strip()
+            readings.append(Reading(int(bar["step"]), int(bar["total"]), _seconds(bar), labels[before], bar.start()))
+    return sorted(readings, key=lambda reading: reading.position)
 
 
-def _is_labelled(before: str) -> bool | None:
-    """None for the bar of other work than training."""
-    label = lines.split(before.rpartition("}")[2] + " ")[1].strip()
-    if not label:
-        return False
-    return True if _TRAINING.search(label) and not _OTHER_WORK.search(re.sub(r"(?i)val\w*.loss", "", label)) else None
+@lru_cache(maxsize=1024)
+def is_training(label: str) -> bool:
+    """Whether a bar with this label may be that of training."""
+    return not label or bool(_TRAINING.search(label) and not _OTHER_WORK.search(re.sub(r"(?i)val\w*.loss", "", label)))
 
 
 def _seconds(bar: re.Match[str]) -> float:
@@ -90,7 +93,7 @@ def _seconds(bar: re.Match[str]) -> float:
     return seconds
 
 
-def _stretches(readings: list[Reading]) -> list[list[Reading]]:
+def stretches_of(readings: list[Reading]) -> list[list[Reading]]:
     """Cut where the bar starts again. The bars of other ranks, a little behind, are passed over."""
     stretches: list[list[Reading]] = []
     for reading in readings:

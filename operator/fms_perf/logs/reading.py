@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fms_perf.errors import UsageError
-from fms_perf.logs import blocks, causes, diagnosis, memory, pace, steps, timing
+from fms_perf.logs import blocks, causes, diagnosis, memory, other_work, pace, steps, timing
 from fms_perf.logs.causes import Depth
 from fms_perf.logs.clues import Clue
 from fms_perf.logs.probe import Records
@@ -44,7 +44,7 @@ def read_file(path: Path, name: str = "") -> list[Measurement]:
     if not known and ("\0" in scan.opening or scan.opening.count("\ufffd") > len(scan.opening) / 10):
         raise UsageError(f"{name} is binary, not UTF-8 or UTF-16 text. Unpack it first.")
     last = _measurement([scan], probe, None, None, "")
-    shared = {"packages": last.packages, "environment": last.environment}
+    shared = {"packages": last.packages, "environment": last.environment, "phases": last.phases}
     return [*(run.model_copy(update=shared) for run in (() if probe.seen else _earlier_runs(scan))), last]
 
 
@@ -119,6 +119,8 @@ def _measurement(
     fields["packages"] = {name: version for scan in reversed(scans) for name, version in scan.packages.items()}
     if trained and not probe.seen:
         fields |= {"environment": trained.environment, "notes": [*_notes(trained), *fields.get("notes", ())]}
+        stepped = sum(sum(rank.seconds) for rank in fields["ranks"])
+        fields["phases"] = other_work.of(scans, summary.get("train_runtime") or stepped)
     fields |= probed | {"metrics": fields["metrics"] | probed.get("metrics", {})}
     return Measurement(**fields, **_failed(clue))
 

@@ -22,6 +22,8 @@ _OF_A_STEP = re.compile(r"(^|_)(step|steptime|iter|iteration|it|batch|update|dt)
 _ELAPSED = re.compile(r"(^|_)(time|elapsed|runtime|timestamp|took|duration|seconds)$")
 _AVERAGE = re.compile(r"(^|_)(avg|average|running|mean)(_|$)")
 _LOSS = r"^(?!.*(balanc|aux|mtp|router|(^|_)z_))(.*_)?loss(_train|_avg|_curr)*$"
+# What stands in front of a bare 20/100 is the logger's.
+_NO_NAME = re.compile(r"|.*\]|.*\bINFO\W*")
 _WHOLE = re.compile(r"[\d,]+(?:\.\d)?")
 _TIME_OF_DAY = re.compile(r"(?<![\d:])\d\d:\d\d:\d\d(?:[.,]\d+)?")
 
@@ -39,6 +41,11 @@ class Roles(NamedTuple):
     time_of_day: slice | None
     """The logger's or kubectl's timestamp."""
 
+    def as_epoch_and_step(self) -> "Roles":
+        """With `0/20` read as step 20 of epoch 0."""
+        epoch = self.step._replace(total=None)
+        return self._replace(step=epoch._replace(place=self.total or epoch.place), total=None, epoch=epoch)
+
 
 def of(record: str) -> Roles | None:
     """None for a line that is not about a training step."""
@@ -49,6 +56,8 @@ def of(record: str) -> Roles | None:
 def _of_shape(shape: str) -> Roles | None:
     given = [field for field in fields.of(shape) if not _EVALUATION.search(field.label)]
     counters = [f for f in given if names.is_step(f.name) and not f.unit and _WHOLE.fullmatch(shape[f.place])]
+    if not counters and any(field.label for field in _speeds(given).values()):
+        counters = [f._replace(label="") for f in given if f.total and not f.unit and _NO_NAME.fullmatch(f.label)]
     if not counters:
         return None
     step = min(counters, key=lambda field: (not field.total, "global" not in field.name.words))

@@ -47,7 +47,7 @@ class Scan:
         self.size = 0
         self._probe, self._probed_steps = probe, [-1, -1]
         self._early: list[tuple[int, str]] = []
-        self._excerpts = excerpts = Excerpts()
+        excerpts = Excerpts()
         for block in blocks.of(path):
             self.opening = self.opening or block.lstrip()[:50_000]
             before = self.progress
@@ -59,6 +59,8 @@ class Scan:
                 self._early.append((self.size, block))
             self.size += len(block)
         self._ending = excerpts.ending
+        self.text = excerpts.start_and_ending
+        """All of a log, or the start and the end of a long one."""
         self.packages |= packages.find(self._ending)
         self.clues = excerpts.clues()
         self.last_line = lines.split(self._ending.rstrip()[-2000:].rpartition("\n")[2])[1]
@@ -93,11 +95,11 @@ class Scan:
 
     @cached_property
     def bar(self) -> Bar | None:
-        return progress.of(self._excerpts.start_and_ending, self.trainer.resumed_from or None)
+        return progress.of(self.text, self.trainer.resumed_from or None)
 
     @cached_property
     def environment(self) -> Environment:
-        return environment.find(self._excerpts.start_and_ending)
+        return environment.find(self.text)
 
     @cached_property
     def finished(self) -> bool:
@@ -114,7 +116,7 @@ class Scan:
     def memory(self) -> list[Reading]:
         """What lines of text say. Before the first step they are about the model or the device, not about training."""
         if not self._early:
-            return memory.in_text(self._excerpts.start_and_ending[self.bar.position if self.bar else 0 :], 0)
+            return memory.in_text(self.text[self.bar.position if self.bar else 0 :], 0)
         offset, text = self._early[0][0], "".join(block for _, block in self._early)
         start = max(0, text.find(next(iter(self.format.series.first), "")))
         readings = memory.in_text(text[start:], offset + start)

@@ -18,6 +18,7 @@ from fms_perf.logs.roles import Roles
 
 _COUNTER = re.compile(
     r"(?:[sS]teps?|STEP|[iI]ter(?:s|ation)?|[bB]atch|[uU]pdates?)(?:\(train\))?['\"]?[ :=\[]+['\"]?\d"
+    r"|(?<=[ \[])\d++/\d++[,\] ]"
 )
 # All of a log's start is searched for step lines, and then a sample of each block.
 _SEARCHED_WHOLE, _SAMPLE, _MOST_TRIED = 1 << 20, 3000, 400
@@ -146,11 +147,15 @@ def _count(digits: str) -> int:
 
 
 def _rows(records: Iterator[str]) -> Iterator[Row]:
-    for record in records:
-        if own := roles.of(record):
-            # A whole number of epochs tells apart steps that are counted anew in each. A fraction does not.
-            epoch = record[own.epoch.place] if own.epoch else ""
-            yield Row(_count(record[own.step.place]), 0 if "." in epoch else _count(epoch), record, own)
+    known = [(record, own) for record in records if (own := roles.of(record))]
+    # Of two numbers without a name, the step is the one that changes more often.
+    pairs = [(record[own.step.place], record[own.total]) for record, own in known if own.total and not own.step.label]
+    step_is_second = len({second for _, second in pairs}) > len({first for first, _ in pairs})
+    for record, written in known:
+        own = written.as_epoch_and_step() if step_is_second and not written.step.label else written
+        # A whole number of epochs tells apart steps that are counted anew in each. A fraction does not.
+        epoch = record[own.epoch.place] if own.epoch else ""
+        yield Row(_count(record[own.step.place]), 0 if "." in epoch else _count(epoch), record, own)
 
 
 def _starts_over(run: list[Row], row: Row) -> bool:

@@ -34,7 +34,7 @@ def of(scan: Scan, summary: dict[str, float]) -> Timing | None:
     counted = (bar and bar.total, scan.trainer.planned, summary.get("global_step"), scan.steps.planned)
     total = next((count for count in counted if count and abs(count - claimed) <= slack), None)
     batch = summary.get("train_samples_per_second", 0) * runtime / (total or claimed or math.inf)
-    arguments = {"global_batch_size": round(batch)} if 1 <= batch < math.inf else {}
+    arguments = {"global_batch_size": round(batch)} if 1 <= batch < math.inf and (total or slack <= 1) else {}
 
     skipped = _resumed_from(scan, summary, total or claimed)
     if skipped is not None:

@@ -30,6 +30,11 @@ _INCIDENTAL = re.compile(
     r"|output_dir|host|node|pod|steps|(.*_)?(diff|change|speedup|interval|verdict|std|stdev|stddev)(_.*)?|"
     + "|".join(STATUS)
 )
+_CHANGE = r"(improvement|gain|reduction|savings?|increase|decrease|drop|slowdown|regression)"
+_COMPARISON = re.compile(
+    rf"(?i)\b(vs|versus|relative|faster|slower)\b|\u0394|(%|\bpercent|\bpct).*{_CHANGE}|\w.* {_CHANGE}(\W*|\W+(x|pct))$"
+    rf"|{_CHANGE}.*(%|percent)"
+)
 _SETTING = re.compile(
     r"(.*_)?(batch|bs|mbs|gbs|size|gpus|nodes|devices|workers|threads|len|length|lr|learning_rate|steps?|epochs?|rank"
     r"|alpha|dropout|decay|accumulation|layers|params|parameters|degree|bits|precision|dtype|stage|seed|id|sha|hash"
@@ -61,6 +66,11 @@ def kind(label: str) -> Kind | None:
         return None
     is_size_setting = name.kind == "memory" and is_setting(name.words) and not names.read(name.words).kind
     return None if is_size_setting else name.kind
+
+
+def is_comparison(label: str) -> bool:
+    """Whether a heading names a change in a figure. `Gradient reduction time` does not."""
+    return bool(_COMPARISON.search(label.replace("_", " ")))
 
 
 def is_incidental(name: str) -> bool:

@@ -39,10 +39,11 @@ def not_understood(before: Table, after: Table, key: Sequence[str]) -> list[str]
 
 
 def _is_aside(name: str, before: Table, after: Table) -> bool:
-    """Whether it says when or where a run was made, and nothing about what it was or how it did."""
-    return columns.is_incidental(name) or all(
-        name in table.labels and table.holds_timestamps(name) for table in (before, after)
-    )
+    """Whether it says when or where a run was made, or only repeats what other columns say."""
+    tables = [table for table in (before, after) if name in table.labels]
+    if columns.is_incidental(name) or any(table.is_derived(name) for table in tables):
+        return True
+    return len(tables) == 2 and all(table.holds_timestamps(name) for table in tables)
 
 
 def _looks_measured(name: str, before: Table, after: Table) -> bool:

@@ -17,6 +17,7 @@ from fms_perf.tables import columns
 _Read = TypeVar("_Read")
 _SAMPLE = 500
 _DATE = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d\d?(?!\d).*|\d\d?[-/.]\d\d?[-/.]\d{2,4}(?: .*)?")
+_REFERENCE = re.compile(r"(?i)[(*]*(?:base(?:line)?|ref(?:erence)?)[.)*]*")
 _NUMERIC = re.compile(r"(?![\da-f]*[a-df][\da-f]*$(?<=\w{7}))[-+~<>\u2248$ ]*[.,]?\d.*")
 
 
@@ -52,6 +53,8 @@ class Table:
 
     def _kind(self, name: str) -> Kind | None:
         named, unit, written = columns.kind(self._heading(name)), self.unit(name), self._written(name)
+        if self.is_derived(name):
+            return None
         if unit and unit.work and (named or not columns.is_incidental(name)):
             return names.kind_of(unit)
         if not named or self.holds_timestamps(name):
@@ -59,6 +62,15 @@ class Table:
         # A column such as `fused_loss` or `time` may hold switches or words.
         holds_figures = not written or name.startswith("train_") or any(map(looks_numeric, written))
         return (names.kind_of(unit) or named) if holds_figures else None
+
+    def is_derived(self, name: str) -> bool:
+        """Whether a column sets one row's figures against another's, as in `% faster` or in `base, +24, -3`."""
+        written = self._written(name)
+        figures = [cell for cell in written if looks_numeric(cell)]
+        if not (figures or all(map(_REFERENCE.fullmatch, written))):
+            return False
+        is_relative = any(cell[0] == "+" for cell in figures) or any(map(_REFERENCE.fullmatch, written))
+        return columns.is_comparison(self.labels[name]) or (is_relative and bool(columns.kind(self._heading(name))))
 
     def _heading(self, name: str) -> str:
         return f"{self.labels[name]} ({self.units[name]})" if self.units.get(name) else self.labels[name]

@@ -1,5 +1,6 @@
 """The figures of runs that may differ in length and batch size, made comparable."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,13 +13,16 @@ from fms_perf.trial import Measurement
 RATES = ("tokens_per_second", "samples_per_second")
 """The metrics of logs that give no time. Higher is better."""
 Values = dict[str, float]
+Sides = tuple[list[Values], list[Values]]
 
 
 @dataclass(frozen=True)
 class Alike:
-    figures: tuple[list[Values], list[Values]]
+    figures: Sides
     """For each run of each side. Times are for as much work as the first run did."""
     findings: list[Finding]
+    is_same_job: bool
+    """Whether all ran for as long and on as much, so that their time outside training can be compared."""
 
 
 @dataclass(frozen=True)
@@ -27,16 +31,17 @@ class _Count:
 
     value: float
     error: float = 0
+    """The most that rounding can have changed its logarithm."""
 
     @classmethod
     def printed(cls, run: Measurement, rate_name: str) -> "_Count | None":
         rate, runtime = run.metrics.get(rate_name), run.metrics.get("train_runtime")
         if not rate or not runtime or min(rate, runtime) < 0:
             return None
-        return cls(rate * runtime, 0.0005 / rate + 0.00005 / runtime + 0.001)
+        return cls(rate * runtime, -math.log1p(-min(0.9, 0.0005 / rate)) + 0.00005 / runtime + 0.001)
 
     def equals(self, other: "_Count") -> bool:
-        return abs(self.value / other.value - 1) <= self.error + other.error
+        return abs(math.log(self.value / other.value)) <= self.error + other.error
 
 
 def alike(baseline: Sequence[Measurement], candidate: Sequence[Measurement]) -> Alike:
@@ -80,7 +85,7 @@ def alike(baseline: Sequence[Measurement], candidate: Sequence[Measurement]) -> 
             "compared by rate: times are for the baseline's length. Warm-up weighs more in the shorter run."
         )
         findings.insert(0, Finding(kind="different-length", message=message, next_step="Give both the same max_steps."))
-    return Alike((values[: len(baseline)], values[len(baseline) :]), findings)
+    return Alike((values[: len(baseline)], values[len(baseline) :]), findings, same_run)
 
 
 def rates(run: Measurement) -> Values:

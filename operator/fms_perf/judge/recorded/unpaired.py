@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from fms_perf import units
 from fms_perf.judge.paired import comparison, failures
-from fms_perf.judge.recorded import lengths
+from fms_perf.judge.recorded import lengths, whole_job
 from fms_perf.judge.rules import findings, modes, thresholds
 from fms_perf.logs import environment
 from fms_perf.logs.reading import SEVERAL_RUNS
@@ -80,12 +80,17 @@ def compare(
     remarks = [finding for side, scored in zip(sides, usable, strict=True) for finding in _left_out(side, scored)]
     count = min(map(len, usable))
     changes: dict[str, MetricChange] = {}
+    doubt = None
     if count:
         alike = lengths.alike(usable[0], usable[1])
-        changes, unstable = _changes(names, alike, rule, tests)
-        remarks += [*unstable, *alike.findings]
+        whole = whole_job.of(usable[0], usable[1], alike, thresholds.for_speed(rule, single_run=count == 1))
+        changes, unstable = _changes(names, whole.figures, rule, tests)
+        remarks += [*unstable, *alike.findings, *whole.findings]
+        doubt = whole.doubt
         remarks += [each for name, side in zip(names, usable, strict=True) for each in findings.about(name, side)]
     verdict, reason = _verdict(changes, sides, usable)
+    if doubt and verdict in ("unchanged", "improvement"):
+        verdict, reason = "inconclusive", doubt
     if count == 1 and changes:
         limits = " or ".join(
             dict.fromkeys(f"{it.threshold or 0:.0%}" for name, it in changes.items() if name != "startup_time")
@@ -172,9 +177,9 @@ def _left_out(side: list[Trial], usable: list[Trial]) -> list[Finding]:
 
 
 def _changes(
-    names: tuple[str, str], alike: lengths.Alike, rule: DecisionRule, tests: float
+    names: tuple[str, str], figures: lengths.Sides, rule: DecisionRule, tests: float
 ) -> tuple[dict[str, MetricChange], list[Finding]]:
-    before, after = alike.figures
+    before, after = figures
     limits = thresholds.by_metric(rule, single_run=min(len(before), len(after)) == 1)
     changes: dict[str, MetricChange] = {}
     for name in (*lengths.RATES, *limits):
