@@ -121,10 +121,13 @@ def _scale_steps(runs: Sequence[Measurement], values: list[Values], shared: slic
         return []
     tokens = [own["tokens"] for own in values if "tokens" in own]
     if len(tokens) == len(runs) and (other := _unlike(tokens, work.SAME_SIZE)):
-        for run, own in zip(runs, values, strict=True):
-            probed = run.probed and runs[0].probed
-            own["step_time"] *= work.factor(runs[0], run, shared) if probed else tokens[0] / own["tokens"]
-        return [_other_work(tokens[0], other, "tokens")]
+        factors = [
+            work.factor(runs[0], run, shared) if run.probed and runs[0].probed else tokens[0] / own["tokens"]
+            for run, own in zip(runs, values, strict=True)
+        ]
+        for own, factor in zip(values, factors, strict=True):
+            own["step_time"] *= factor
+        return [_other_work(tokens[0], other, "tokens")] if set(factors) != {1} else []
     if findings := _other_batch(runs):
         sizes = [batch.value for batch in map(_batch, runs) if batch]
         for own, size in zip(values, sizes, strict=True):

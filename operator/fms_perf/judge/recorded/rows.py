@@ -250,7 +250,7 @@ class _Judge:
 
 
 def _loss_ratio(before: float, after: float) -> float:
-    was, now = thresholds.telling_losses((before, after))
+    was, now = thresholds.floored_losses((before, after))
     return now / was
 
 

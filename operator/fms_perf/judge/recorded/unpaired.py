@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from fms_perf import units
 from fms_perf.judge.paired import comparison, failures
 from fms_perf.judge.recorded import lengths, whole_job
-from fms_perf.judge.rules import findings, modes, thresholds
+from fms_perf.judge.rules import findings, modes, sequential, thresholds
 from fms_perf.logs import environment
 from fms_perf.logs.reading import SEVERAL_RUNS
 from fms_perf.result.changes import SPEED_METRICS, Finding, MetricChange, Verdict
@@ -19,7 +19,6 @@ from fms_perf.trial import INTERRUPTED, NOT_STARTED, Measurement, Outcome, Slot,
 _NOT_ITS_FAULT: frozenset[Outcome] = INTERRUPTED | NOT_STARTED | {"incomplete"}
 # One-sided levels: of each end of an interval, and of the false alarms of all metrics and comparisons together.
 _INTERVAL_LEVEL, _FALSE_ALARMS = 0.025, 0.04
-_MATTERS = 0.8
 _SPEEDS = {*SPEED_METRICS, *lengths.RATES}
 
 
@@ -35,7 +34,7 @@ def change(
     if min(len(old), len(new)) > 1:
         margin = _margin(old, new, _INTERVAL_LEVEL)
         interval = (math.expm1(mean - margin), math.expm1(min(mean + margin, 700)))
-        shown = abs(mean) >= _MATTERS * limit and abs(mean) > _margin(old, new, claim)
+        shown = abs(mean) >= sequential.REPORTED_FROM * limit and abs(mean) > _margin(old, new, claim)
         verdict = "unchanged" if abs(mean) + margin < limit else direction if shown else "inconclusive"
     return MetricChange(
         baseline=_centre(before),
@@ -191,7 +190,7 @@ def _changes(
             if name in lengths.RATES:
                 old, new = [1 / rate for rate in old], [1 / rate for rate in new]
             if name == "loss":
-                telling = change(thresholds.telling_losses(old), thresholds.telling_losses(new), threshold, claim)
+                telling = change(thresholds.floored_losses(old), thresholds.floored_losses(new), threshold, claim)
                 changes[name] = thresholds.with_true_losses(telling, old, new)
             else:
                 changes[name] = change(old, new, threshold, claim)
