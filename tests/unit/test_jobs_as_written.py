@@ -87,6 +87,13 @@ def test_claimed_gpus_are_counted_from_their_template_or_given():
         taken(claiming(resourceClaimName="x"), in_use | {"status": {"reservedFor": [{"name": "real-0"}]}})
 
 
+def test_a_rank_that_a_job_reads_from_its_pod_is_the_trials_own():
+    index = {"fieldRef": {"fieldPath": "metadata.labels['training.kubeflow.org/replica-index']"}}
+    workers = {"Worker": {"replicas": 2, "template": pod(command=["t"], env=[{"name": "INDEX", "valueFrom": index}])}}
+    elastic = {"kind": "PyTorchJob", "metadata": {"name": "real"}, "spec": {"pytorchReplicaSpecs": workers}}
+    assert taken(elastic).spec.workload.env["INDEX"] == "$(PET_NODE_RANK)"
+
+
 def on_its_runtime(runtime):
     spec = taken(runtime, train_job()).spec
     assert spec.cluster.origin_runtime == "TrainingRuntime/ours"

@@ -13,6 +13,7 @@ log = logging.getLogger(__name__)
 
 _JOB_SETS = Resource("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets")
 _ANCESTOR = "trainer.kubeflow.org/trainjob-ancestor-step"
+_RANK = "$(PET_NODE_RANK)"
 _LISTS_BY = {"containers": "name", "initContainers": "name", "env": "name", "volumes": "name"}
 _LISTS_BY |= {"volumeMounts": "mountPath"}
 
@@ -44,9 +45,17 @@ def _pytorch_job(source: Source) -> Layout:
     nodes = sum(int(part.get("replicas") or 1) for part in roles.values())
     processes = _number(spec.get("nprocPerNode") or (spec.get("elasticPolicy") or {}).get("nProcPerNode"))
     world = "$(PET_NNODES)" if processes is None else "$(FMS_PERF_PROCESSES)"
-    variables = {"RANK": "$(PET_NODE_RANK)", "WORLD_SIZE": world} if "Master" in roles else {}
+    variables = {"RANK": _RANK, "WORLD_SIZE": world} if "Master" in roles else {}
     templates = {role: part["template"] for role, part in roles.items()}
+    if "Master" not in roles:  # a trial always has one, and so counts its workers from its second node
+        variables = _ranks(next(iter(templates.values())), "replica-index")
     return Layout(templates, "pytorch", nodes, processes, variables)
+
+
+def _ranks(template: Object, index: str) -> dict[str, str]:
+    """The variables that take a node's rank from this label or annotation, which another kind of job lacks."""
+    variables = [variable for container in template["spec"]["containers"] for variable in container.get("env", ())]
+    return {each["name"]: _RANK for each in variables if f"/{index}'" in str(each.get("valueFrom"))}
 
 
 def _batch_job(source: Source) -> Layout:
@@ -63,13 +72,17 @@ def _train_job(source: Source) -> Layout:
     trainer = spec.get("trainer") or {}
     processes, named = _number(trainer.get("numProcPerNode")), spec["runtimeRef"]["name"]
     resource = TRAINING_RUNTIMES if spec["runtimeRef"].get("kind") == TRAINING_RUNTIMES.kind else CLUSTER_RUNTIMES
-    reference = f"{resource.kind}/{named}"
+
+    def layout(template: Object, nodes: int, processes: int | None) -> Layout:
+        ranks = {"JOB_COMPLETION_INDEX": _RANK} | _ranks(template, "job-completion-index")
+        return Layout({"node": template}, "node", nodes, processes, ranks, f"{resource.kind}/{named}")
+
     if spec.get("initializer"):
         log.warning("Trials do not run the initializers of %s: its claims must hold their downloads.", source.label)
     # A job on the cluster has a JobSet, in which the controller has put it all together.
     if (not source.documents or _holds(source, _JOB_SETS)) and (job_set := source.lookup(_JOB_SETS, source.name)):
         job = _trainer_job(job_set["spec"])["template"]["spec"]
-        return Layout({"node": job["template"]}, "node", int(job.get("parallelism") or 1), processes, runtime=reference)
+        return layout(job["template"], int(job.get("parallelism") or 1), processes)
     if list(trainer.get("command") or ()) == ["tune", "run"]:
         raise UsageError(
             f"Only the controller knows the torchtune command of {source.label}. Apply the job with `suspend: true` "
@@ -88,7 +101,7 @@ def _train_job(source: Source) -> Layout:
     template = _merged(template, {"spec": {"containers": [{"name": "node", **own}]}})
     nodes = int(trainer.get("numNodes") or policy.get("numNodes") or 1)
     processes = processes or _number((policy.get("torch") or {}).get("numProcPerNode"))
-    return Layout({"node": template}, "node", nodes, processes, runtime=reference)
+    return layout(template, nodes, processes)
 
 
 def _holds(source: Source, resource: Resource) -> bool:
