@@ -98,6 +98,13 @@ def test_a_command_its_script_and_its_blamed_line_stay_private(planted, tmp_path
     assert "python train.py --epochs 3 -u *** --login=*** ***" in result.command
 
 
+def test_an_error_does_not_quote_a_users_own_text(planted):
+    by_file = command("compare-images", "a", "b", "--set", f"files.script=[{planted.word()}]")
+    by_sweep = command("sweep", f"--base-cmd=train.py -p {planted.word()} '", "--variations=--a|--b")
+    assert (by_file.code, by_sweep.code) == (2, 2)
+    assert not any(half in by_file.stderr + by_sweep.stderr for half in planted.halves)
+
+
 @pytest.mark.parametrize(
     "line",
     [

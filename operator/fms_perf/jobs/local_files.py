@@ -3,12 +3,12 @@
 import ast
 import logging
 import os
-import re
 from collections.abc import Collection, Iterator
 from pathlib import Path, PurePosixPath
 
 from fms_perf.backends.kube.pods import normalised
 from fms_perf.errors import UsageError
+from fms_perf.redaction.shapes import SECRET_FILE
 from fms_perf.spec import named_files
 from fms_perf.spec.benchmark import Benchmark, Spec
 
@@ -31,7 +31,6 @@ _SUFFIXES = (
     ".tsv",
     ".txt",
 )
-_CREDENTIALS = re.compile(r"secret|credential|password|service.?account|kubeconfig|(^|[._-])(token|key|auth)s?\.", re.I)
 
 
 def attached(benchmark: Benchmark, folder: Path = Path(), in_pod: Collection[str] = ()) -> Benchmark:
@@ -65,7 +64,7 @@ def attached(benchmark: Benchmark, folder: Path = Path(), in_pod: Collection[str
 def _named(spec: Spec, folder: Path, in_pod: Collection[str]) -> Iterator[tuple[str, Path]]:
     for name in named_files.candidates(spec):
         wanted = name.endswith(_SUFFIXES) or (name == spec.workload.dataset.source and "/" in name)
-        if not wanted or name in in_pod or _CREDENTIALS.search(PurePosixPath(name).name) or _on_volume(name, spec):
+        if not wanted or name in in_pod or SECRET_FILE.search(PurePosixPath(name).name) or _on_volume(name, spec):
             continue
         places = [place for place in (os.path.expanduser(name), folder / name) if os.path.isfile(place)]  # noqa: PTH111, PTH113
         if places:
@@ -97,7 +96,7 @@ def _modules_beside(script: Path) -> list[Path]:
         for name in _imported(path):
             module, package = script.with_name(f"{name}.py"), script.with_name(name)
             reached = [module] if module.is_file() else sorted(package.rglob("*.py"))
-            paths += [each for each in reached if each not in paths and not _CREDENTIALS.search(each.name)]
+            paths += [each for each in reached if each not in paths and not SECRET_FILE.search(each.name)]
     return paths[1:]
 
 

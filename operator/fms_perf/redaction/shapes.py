@@ -7,6 +7,7 @@ from functools import lru_cache
 BLANK = "***"
 PRIVATE = f"{BLANK}private-"
 """With a number, it stands for a text that is stored apart."""
+SECRET_FILE = re.compile(r"secret|credential|password|service.?account|kubeconfig|(^|[._-])(token|key|auth)s?\.", re.I)
 
 _PREFIXES = "hf_|api_org_|gh[pousr]_|github_pat_|glpat-|sk-|sha256~|xox[a-z]-|wandb_v1_"
 _LOGIN = r"(?<=://)(?!git@)(?P<login>[^/\s]+(?=@)|[^/\s:]*:(?!\d+/)[^\s@'\"]{1,200}(?=@))"

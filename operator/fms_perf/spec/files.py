@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from fms_perf.errors import UsageError
+from fms_perf.redaction.given import Place
 from fms_perf.spec import scenarios, yaml_values
 from fms_perf.spec.benchmark import Benchmark, Spec
 from fms_perf.spec.paths import assign, field_path
@@ -81,6 +82,8 @@ def describe(error: ValidationError) -> str:
             problems.append(f"{where}: unknown field" + (f" (did you mean {close[0]}?)" if close else ""))
         elif problem["type"] in ("value_error", "missing"):
             problems.append(f"{where}: {problem['msg'].removeprefix('Value error, ')}".removeprefix(": "))
+        elif Place().below(where, {}).own:  # whose text may hold any secret
+            problems.append(f"{where}: {problem['msg']}")
         else:
             problems.append(f"{where}: {problem['msg']}, but it is {problem['input']!r:.80}")
     return "; ".join(problems)

@@ -68,7 +68,7 @@ def _split(text: str, flag: str) -> list[str]:
         # Inside single quotes, the shell leaves the backslashes that continue lines.
         return shlex.split(re.sub(r"\\[ \t]*(\r?\n|$)", " ", text))
     except ValueError as error:
-        raise UsageError(f"{flag}: {error} in {text!r:.200}.") from None
+        raise UsageError(f"{flag}: {error}" + f" in {text!r:.200}" * (flag != "--base-cmd") + ".") from None
 
 
 def _name(words: Sequence[str]) -> str:
