@@ -1,47 +1,96 @@
-"""Error rates and cost of the sequential rule, in seeded simulation.
+"""Error rates and cost of whole comparisons: the real plan and judge, on seeded trials that are made up.
 
-python benchmarks/simulate.py [COMPARISONS]
+python -m benchmarks.simulate [COMPARISONS]
 """
 
 import math
+import random
 import sys
 from collections import Counter
+from dataclasses import dataclass
 
-import numpy as np
+from fms_perf.trial import Part
+from tests.made_trials import MIB, play, spec_of
 
-import fms_perf
+STEP, STARTUP, PLANNED = 0.1, 5, 3250
+PART_SECONDS = {"checkpoints": 4, "evaluation": 10}
+LEFT_IN_TURNS = 0.25
+"""The share of a run's noise that the other side does not meet too, when they take turns."""
 
-NOISES = (0.005, 0.015, 0.037, 0.06, 0.10)
+
+@dataclass(frozen=True)
+class Machine:
+    noise: float
+    """The standard deviation of the ratio of two runs that take no turns, however long they are."""
+    busy: bool = False
+    """The noise has heavy tails, one pair in ten is slowed by half or more, and one step in 200 stalls."""
+    turns: bool = False
 
 
-def simulate(slowdown, noise, *, heavy=False, count=1000, tests=1, seed=0):
-    """Shares by verdict, mean pairs, and how often the last interval held the truth. `noise` is that of a pair."""
-    random = np.random.default_rng([seed, round(slowdown * 1000), round(noise * 1000), heavy])
-    # Student's t with 3 degrees of freedom, scaled to the same standard deviation, for each run of the pair.
-    draws = random.standard_t(3, (count, 2, 30)) / math.sqrt(3) if heavy else random.standard_normal((count, 2, 30))
-    verdicts, pairs, covered = Counter(), 0, 0
-    for baseline, candidate in (np.exp(draws * noise / math.sqrt(2)) * [[1], [1 + slowdown]]).tolist():
-        for n in range(1, 31):
-            decision = fms_perf.decide(baseline[:n], candidate[:n], tests=tests)
-            if decision.final:
-                break
-        verdicts[decision.verdict] += 1 / count
-        pairs += n
-        covered += decision.interval[0] <= slowdown <= decision.interval[1]
-    return verdicts, pairs / count, covered / count
+MACHINES = [
+    Machine(noise, busy, turns)
+    for turns in (False, True)
+    for noise, busy in ((0.015, False), (0.037, False), (0.037, True), (0.1, True))
+]
+
+
+def trainer(machine, slowdown, seed):
+    luck = random.Random(seed)
+
+    def draw(deviation):
+        # Student's t with 3 degrees of freedom, scaled to the same standard deviation.
+        scale = math.sqrt(luck.gammavariate(1.5, 2)) if machine.busy else 1
+        return math.exp(deviation * luck.gauss() / scale)
+
+    def behave(launch):
+        of_pair = random.Random(f"{seed} {launch.slot.pair}")
+        level = of_pair.lognormvariate(0, machine.noise)
+        level *= of_pair.uniform(1.5, 2.5) if machine.busy and of_pair.random() < 0.1 else 1
+        turns = launch.sides[0].pauses[0] if launch.sides else 0
+        step = STEP * level * draw(machine.noise / math.sqrt(2) * (LEFT_IN_TURNS if turns else 1))
+        step *= 1 + slowdown * (launch.slot.variant == "b")
+        seconds = [step * luck.lognormvariate(0, 0.03) for _ in range(launch.steps)]
+        seconds = [each * (2 if machine.busy and luck.random() < 0.005 else 1) for each in seconds]
+        seconds[:2] = 5 * step, 1.5 * step
+        parts = {name: Part(count=4, seconds=PART_SECONDS.get(name, 0) * level * draw(0.1)) for name in launch.rehearse}
+        is_cold = (launch.slot.variant, launch.slot.pair) == ("a", 0)
+        return {
+            "seconds": seconds,
+            "planned": PLANNED,
+            "startup": STARTUP * level * draw(0.1) * (1 + is_cold),
+            "memory": int(500 * MIB * luck.lognormvariate(0, 0.005)),
+            "loss": 2 * luck.lognormvariate(0, 0.002),
+            "took_turns_from": turns,
+            "rank": {"parts": parts, "spare_host_memory": 8000 * MIB},
+        }
+
+    return behave
+
+
+def simulate(machine, slowdown, count):
+    """The comparisons by verdict, their mean number of pairs, and their mean device seconds."""
+    variants = [{"name": name, "image": "one" if machine.turns else name} for name in "ab"]
+    spec = spec_of(variants=variants, decision={"profile": "never"})
+    verdicts, pairs, seconds = Counter(), 0, 0
+    for number in range(count):
+        result, trials, _ = play(spec, trainer(machine, slowdown, f"{machine} {slowdown} {number}"), noise=0)
+        verdicts[result.verdict] += 1
+        pairs += len(trials) / 2
+        seconds += sum(trial.device_seconds for trial in trials)
+    return verdicts, pairs / count, seconds / count
 
 
 def main(count):
-    print("tails   noise | false regressions, pairs | true 5%: unchanged, found, pairs | 68%: pairs | least coverage")
-    for heavy in False, True:
-        for noise in NOISES:
-            same, slower, much = (simulate(change, noise, heavy=heavy, count=count) for change in (0, 0.05, 0.68))
-            print(
-                f"{'heavy' if heavy else 'normal':6} {noise:6.1%} | {same[0]['regression']:17.2%} {same[1]:6.1f} |"
-                f" {slower[0]['unchanged']:18.1%} {slower[0]['regression']:6.1%} {slower[1]:6.1f} |"
-                f" {much[1]:10.2f} | {min(same[2], slower[2], much[2]):.1%}"
-            )
+    print("turns noise busy | same: regression, passed, pairs, seconds | 5% slower: passed, regression, pairs, seconds")
+    for machine in MACHINES:
+        cells = []
+        for slowdown in 0, 0.05:
+            verdicts, pairs, seconds = simulate(machine, slowdown, count)
+            outcomes = verdicts["regression"], verdicts["unchanged"] + verdicts["improvement"]
+            wrong, right = outcomes[:: -1 if slowdown else 1]
+            cells.append(f"{wrong / count:6.1%} {right / count:6.1%} {pairs:5.1f} {seconds:5.0f}")
+        print(f"{machine.turns!s:5} {machine.noise:5.1%} {machine.busy!s:5}|", " | ".join(cells), flush=True)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 10_000)
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 400)

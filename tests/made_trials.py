@@ -1,6 +1,7 @@
 """Trials made to order, and an engine in miniature that runs a plan on them."""
 
 import random
+from itertools import accumulate
 
 from fms_perf.plan import for_spec
 from fms_perf.spec.files import validate
@@ -33,7 +34,7 @@ def make(
     count = len(seconds)
     tokens = tokens if isinstance(tokens, list) else [tokens] * count
     slot = slot or Slot(variant=variant, pair=pair)
-    ended = [began + startup + sum(seconds[: index + 1]) for index in range(count)]
+    ended = [began + startup + elapsed for elapsed in accumulate(seconds)]
     first = {
         "seconds": seconds,
         "ended": ended,

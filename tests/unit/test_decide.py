@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fms_perf
-from benchmarks.simulate import simulate
+from benchmarks.simulate import Machine, simulate
 
 times = st.floats(0.01, 1000)
 pairs = st.lists(st.tuples(times, times), min_size=3, max_size=30)
@@ -51,10 +51,10 @@ def test_units_do_not_matter_and_sides_mirror(runs, unit):
     assert fms_perf.decide(after, before).verdict == mirror.get(decision.verdict, decision.verdict)
 
 
-@pytest.mark.parametrize("heavy", [False, True])
-def test_error_rates_and_cost(heavy):
-    assert simulate(0, 0.10, heavy=heavy)[0]["regression"] <= 0.01
-    verdicts, _, coverage = simulate(0.05, 0.037, heavy=heavy)
-    assert verdicts["unchanged"] <= 0.05 and verdicts["regression"] >= 0.9 and coverage >= 0.94
-    assert simulate(0, 0.015, heavy=heavy)[1] <= 5
-    assert simulate(0.68, 0.037, heavy=heavy)[1] <= 3.5
+@pytest.mark.parametrize("machine", [Machine(0.037), Machine(0.037, busy=True, turns=True)], ids=["images", "turns"])
+def test_error_rates_and_cost_of_whole_comparisons(machine):
+    same, pairs, _ = simulate(machine, 0, 40)
+    assert (same["regression"], pairs < 12) == (0, True)
+    slower, *_ = simulate(machine, 0.05, 40)
+    assert slower["unchanged"] <= 3 and slower["regression"] >= 32
+    assert simulate(machine, 0.68, 10)[1] <= 5

@@ -39,12 +39,14 @@ def test_more_rows_in_each_of_the_same_steps_are_more_work():
     assert result.verdict == "unchanged" and "different batches" in reasons(result)
 
 
-def in_turns(slowdown_without_turns):
+def in_turns(slowdown_without_turns, slowdown_in_turns=0):
     """A command, whose first pair takes no turns."""
 
     def behave(launch):
         turns = launch.sides[0].pauses[0] if launch.sides else 0
-        slower = launch.slot.variant == "b" and not turns and slowdown_without_turns(launch.slot.pair)
+        slower = launch.slot.variant == "b" and (
+            slowdown_in_turns if turns else slowdown_without_turns(launch.slot.pair)
+        )
         return {"step": 0.1 * (1 + slower), "took_turns_from": turns, "rank": {"spare_host_memory": 8 * GIB}}
 
     return compare(behave, behave, workload={"command": ["train"]})[0]
@@ -53,8 +55,13 @@ def in_turns(slowdown_without_turns):
 @pytest.mark.parametrize("slowdown", [0.08, 0.16, 0.3])
 def test_turns_never_overrule_the_other_pairs(slowdown):
     result = in_turns(lambda _: slowdown)
-    assert result.exit_code == 1 and "hid a slowdown" in said(result)
+    assert result.exit_code == 1 and "show otherwise" in said(result)
     assert result.comparisons[0].metrics["step_time"].change == pytest.approx(slowdown, abs=0.02)
+
+
+def test_turns_make_up_no_regression():
+    assert in_turns(lambda _: 0, 0.2).verdict == "unchanged"
+    assert in_turns(lambda pair: 0.2 * (pair > 0), 0.2).verdict == "regression"
 
 
 def test_one_noisy_pair_without_turns_is_checked_and_cleared():

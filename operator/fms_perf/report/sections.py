@@ -40,6 +40,7 @@ def reproduction(result: Result) -> Sequence[Block]:
         for name, image in zip((comparison.baseline, comparison.candidate), comparison.images, strict=True)
         if image and image != name and "\n" not in name
     }
-    stored = f"# Its files are stored with the run: fms-perf run -f RESULTS/{result.name}/{result.run}/benchmark.json"
-    files = [stored] * any("files" in facts for facts in result.ran.values())
+    again = f"fms-perf run -f RESULTS/{result.name}/{result.run}/benchmark.json"
+    is_partial = "***" in result.command or any("files" in facts for facts in result.ran.values())
+    files = [f"# Its command and files are stored with the run: {again}"] * bool(result.run and is_partial)
     return [Heading("To reproduce"), Code("\n".join([*images, *files, result.command]))]

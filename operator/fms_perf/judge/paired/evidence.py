@@ -57,7 +57,7 @@ class Evidence:
     """Why no further pair can help."""
     warms_up_by_shape: bool = False
     turns_mislead: bool = False
-    """Pairs that took turns would clear a candidate that the others show to be slower."""
+    """Pairs that took turns would give a verdict that the others speak against."""
 
     @property
     def scored(self) -> list[Pair]:

@@ -12,7 +12,7 @@ from fms_perf.judge.paired.evidence import Evidence, Exclusion, Row
 from fms_perf.judge.paired.failures import REPEATS
 from fms_perf.judge.rules import findings, modes, thresholds
 from fms_perf.judge.rules.sequential import MIN_PAIRS, RUNS_TO_FORGIVE_ONE
-from fms_perf.result.changes import SPEED_METRICS, Finding, LeftOut
+from fms_perf.result.changes import PASSES, SPEED_METRICS, Finding, LeftOut
 from fms_perf.spec.benchmark import DecisionRule
 from fms_perf.trial import Trial
 
@@ -30,7 +30,7 @@ _SLOW_MACHINE = Exclusion("the machine slowed both sides")
 _COLD = Exclusion("the first pair finds the caches cold", _TIMES)
 _TOO_SHORT = Exclusion("it is too short to show the growth that longer pairs show")
 _NO_TURNS = Exclusion("it took no turns, and those that did are more exact")
-_IN_TURNS = Exclusion("it took turns, which hid a slowdown that the other pairs show", _TIMES)
+_IN_TURNS = Exclusion("it took turns, and the pairs that took none show otherwise", _TIMES)
 
 
 class Match(Pair):
@@ -67,6 +67,7 @@ def tabulate(
     _repeat_the_disturbed(table)
     _project_full_runs(table)
     _leave_out_single_figures(table)
+    _prefer_turns(table)
     _restore_what_contradicts(table)
     table.instability = _instability(table)
     if disturbed := sum(row.left_out.get(table.speed) == _SLOW_MACHINE for row in rows):
@@ -192,8 +193,21 @@ def _leave_out_single_figures(table: Evidence) -> None:
     short = [row for row in rows if row.pair.steps.stop < table.steps_needed and not row.pair.is_whole]
     if len(short) < len(rows):
         table.leave_out(short, _TOO_SHORT)
-    if sum(row.pair.took_turns for row in table.column(table.speed)) >= MIN_PAIRS:
-        table.leave_out((row for row in rows if not row.pair.took_turns), _NO_TURNS, SPEED_METRICS)
+
+
+def _prefer_turns(table: Evidence) -> None:
+    """Taking turns may sharpen what the other pairs show, and never overrule it: loaders get ahead in a pause."""
+    turns, others = (
+        [row for row in table.column(table.speed) if row.pair.took_turns == took] for took in (True, False)
+    )
+    if len(turns) < MIN_PAIRS or not others:
+        return
+    sharp, plain = (table.judge(table.speed, rows)[0] for rows in (turns, others))
+    limit = table.rule.threshold
+    hidden = sharp.verdict in PASSES and plain.change > limit
+    made_up = sharp.verdict == "regression" and plain.change < min(limit, sharp.change - limit)
+    table.turns_mislead = hidden or made_up
+    table.leave_out(*((turns, _IN_TURNS) if table.turns_mislead else (others, _NO_TURNS)), SPEED_METRICS)
 
 
 def _instability(table: Evidence) -> modes.Instability | None:
@@ -210,9 +224,6 @@ def _restore_what_contradicts(table: Evidence) -> None:
     """Nothing stays out that speaks against a pass, unless its reason explains that."""
     for metric in table.expected:
         for why in dict.fromkeys(row.left_out[metric] for row in table.rows if metric in row.left_out):
-            for row in (rows := table.contradicting(metric, why)):
+            for row in table.contradicting(metric, why):
                 del row.left_out[metric]
                 row.is_scored |= metric == table.speed
-            if rows and why == _NO_TURNS:  # More pairs in turns would only outvote these.
-                table.turns_mislead = True
-                table.leave_out((row for row in table.rows if row.pair.took_turns), _IN_TURNS, [metric])

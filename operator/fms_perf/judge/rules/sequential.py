@@ -9,6 +9,7 @@ import math
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from fms_perf.result.changes import Verdict
 
@@ -96,7 +97,12 @@ def margin(
     spread: float, pairs: int, *, tests: float = 1, freedom: int | None = None, first_level: float = _INTERVAL_LEVEL
 ) -> float:
     """How far the mean of so many log ratios may be off. `freedom` is for a spread pooled over more than these."""
+    level = first_level / tests / math.sqrt(max(1, pairs - MIN_PAIRS + 1))
+    return _t_quantile(freedom or pairs - 1, level) * spread / math.sqrt(pairs)
+
+
+@cache
+def _t_quantile(freedom: int, level: float) -> float:
     from scipy.special import stdtrit
 
-    level = first_level / tests / math.sqrt(max(1, pairs - MIN_PAIRS + 1))
-    return -float(stdtrit(freedom or pairs - 1, level)) * spread / math.sqrt(pairs)
+    return -float(stdtrit(freedom, level))

@@ -13,10 +13,11 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from fms_perf.judge.measuring import figures
+from fms_perf.judge.paired import failures
 from fms_perf.judge.rules import sequential
 from fms_perf.spec.benchmark import Spec
 from fms_perf.spec.sweep import Sweep
-from fms_perf.trial import INTERRUPTED, NOT_STARTED, Slot, Stage, Trial
+from fms_perf.trial import NOT_STARTED, Slot, Stage, Trial
 
 _TRIES_IF_INTERRUPTED, _TRIES_IF_IT_RAN_BEFORE = 3, 2
 
@@ -81,11 +82,11 @@ class Race:
     def _run(self, runner: Runner, number: int) -> None:
         tries = self._tries.get((runner.name, number), [])
         for trial in tries:
-            if trial.outcome == "ok" and (value := self._target(trial)) is not None:
+            if not failures.why_lost(trial) and (value := self._target(trial)) is not None:
                 runner.trials.append(trial)
                 runner.values.append(value)
                 return
-        own = [trial for trial in tries if trial.outcome not in INTERRUPTED]
+        own = [trial for trial in tries if failures.speaks_for_its_variant(trial)]
         if len(own) < (_TRIES_IF_IT_RAN_BEFORE if number else 1) and len(tries) - len(own) < _TRIES_IF_INTERRUPTED:
             self.turn = Slot(variant=runner.name, pair=number, stage=Stage.retry(len(tries)))
             return
