@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from fms_perf.trial import Part
 from tests.made_trials import MIB, play, spec_of
 
-STEP, STARTUP, PLANNED = 0.1, 5, 3250
+STEP, STEP_NOISE, STARTUP, PLANNED = 0.1, 0.03, 5, 3250
 PART_SECONDS = {"checkpoints": 4, "evaluation": 10}
 LEFT_IN_TURNS = 0.25
 """The share of a run's noise that the other side does not meet too, when they take turns."""
@@ -49,7 +49,7 @@ def trainer(machine, slowdown, seed):
         turns = launch.sides[0].pauses[0] if launch.sides else 0
         step = STEP * level * draw(machine.noise / math.sqrt(2) * (LEFT_IN_TURNS if turns else 1))
         step *= 1 + slowdown * (launch.slot.variant == "b")
-        seconds = [step * luck.lognormvariate(0, 0.03) for _ in range(launch.steps)]
+        seconds = [step * luck.lognormvariate(0, STEP_NOISE) for _ in range(launch.steps)]
         seconds = [each * (2 if machine.busy and luck.random() < 0.005 else 1) for each in seconds]
         seconds[:2] = 5 * step, 1.5 * step
         parts = {name: Part(count=4, seconds=PART_SECONDS.get(name, 0) * level * draw(0.1)) for name in launch.rehearse}
