@@ -108,6 +108,12 @@ def test_an_error_of_ours_is_no_regression():
     assert compare(lambda launch: {"probe_error": "Once."} if launch.slot.pair == 1 else {})[0].exit_code == 0
 
 
+@pytest.mark.parametrize("fields", [{}, {"matrix": {"gpus": [1, 2]}}])
+def test_an_error_of_ours_is_no_measurement(fields):
+    result, *_ = play(spec_of("a", **fields), lambda launch: LOSSES["detached"] if launch.workload.gpus < 2 else {})
+    assert result.exit_code == 3 and "KeyError" in result.error
+
+
 def test_a_shared_job_that_went_down_is_no_credit_to_the_baseline():
     def out_of_memory(*pairs):
         return lambda launch: {"outcome": "host-oom"} if launch.slot.pair in pairs else {}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fms_perf.judge.measuring import figures
-from fms_perf.judge.paired.failures import speaks_for_its_variant
+from fms_perf.judge.paired.failures import speaks_for_its_variant, why_lost
 from fms_perf.result.cells import CellResult, Status
 from fms_perf.spec.matrix import Cell
 from fms_perf.spec.rules import BATCH_ARGUMENTS
@@ -41,7 +41,7 @@ def account(cells: Sequence[Cell], trials: Sequence[Trial]) -> list[CellResult]:
 def _standing(cell: Cell, variant: Variant, trials: Sequence[Trial]) -> dict[str, Any]:
     if not cell.runs:
         return {"status": "left-out" if cell.left_out else "invalid", "reason": cell.reason}
-    good = [trial for trial in trials if trial.outcome == "ok"]
+    good = [trial for trial in trials if not why_lost(trial)]
     bad = [trial for trial in trials if trial.outcome not in {"ok", *NOT_STARTED} and speaks_for_its_variant(trial)]
     if len(good) > len(bad):
         reason = f"{len(bad)} of {len(good) + len(bad)} runs failed: {_cause(bad[-1])}" if bad else None
@@ -52,11 +52,16 @@ def _standing(cell: Cell, variant: Variant, trials: Sequence[Trial]) -> dict[str
         return {"status": "not-run"}
     last = (bad or trials)[-1]
     status = _STATUS_OF.get(last.outcome, "failed") if bad else "not-run"
-    return {"status": status, "outcome": last.outcome, "reason": _cause(last), "runs": len(good)}
+    return {
+        "status": status,
+        "outcome": None if last.probe_error else last.outcome,
+        "reason": _cause(last),
+        "runs": len(good),
+    }
 
 
 def _cause(trial: Trial) -> str:
-    return f"{trial.outcome}: {trial.evidence}" if trial.evidence else trial.outcome
+    return f"{trial.outcome}: {trial.evidence}" if trial.evidence else trial.probe_error or trial.outcome
 
 
 def _settings(cell: Cell, variant: Variant) -> dict[str, Any]:

@@ -92,8 +92,12 @@ class ComparePlan:
             return self._paired[cell.index].next_round(trials)
         # With nothing to compare, one good run is the result.
         last = trials[-1] if trials else None
-        good = last and last.outcome == "ok" and (cell.spec.decision.steps or not figures.is_cut_short_of_steady(last))
-        hopeless = failures.fails_for_certain(trials) or (last and last.outcome == "gpu-oom")
+        good = (
+            last
+            and not failures.why_lost(last)
+            and (cell.spec.decision.steps or not figures.is_cut_short_of_steady(last))
+        )
+        hopeless = failures.account(trials, trials).is_final or (last and last.outcome == "gpu-oom")
         if good or hopeless or len(trials) > failures.REPEATS:
             return ()
         [variant] = cell.spec.variants
@@ -104,10 +108,12 @@ class ComparePlan:
         if cell.spec.is_concurrent:
             return ConcurrentRuns(cell, self.tests).result(trials)
         if len(cell.spec.variants) == 1:
-            good = [trial for trial in trials if trial.outcome == "ok"]
+            good = [trial for trial in trials if not failures.why_lost(trial)]
             if trials and not good:
                 failure = findings.failure("failure", trials[-1])
-                return Result(error=f"{failure.message} {failure.next_step}")
+                return Result(
+                    error=failures.account(trials, trials).our_error or f"{failure.message} {failure.next_step}"
+                )
             name = cell.spec.variants[0].name
             idle = [finding for trial in good[-1:] if (finding := findings.nothing_trained(name, trial))]
             return Result(findings=[*idle, *findings.about(name, good)], verdict=None if good else "inconclusive")

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from fms_perf.judge.measuring import counts, figures, shapes
 from fms_perf.judge.measuring.figures import CYCLE
@@ -11,22 +11,18 @@ from fms_perf.judge.paired.evidence import Evidence
 from fms_perf.judge.paired.failures import REPEATS
 from fms_perf.judge.rules import sequential, thresholds
 from fms_perf.judge.rules.sequential import MIN_PAIRS
-from fms_perf.result.changes import SPEED_METRICS, MetricChange
 from fms_perf.spec.benchmark import DecisionRule
 from fms_perf.trial import Trial
 
-_CHOICES = [tens * CYCLE for tens in (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 100)]
-_LEAST_MEASURED, _MOST_REPEATED = _CHOICES[0], 10 * CYCLE
-FIRST = WARM_UP + _LEAST_MEASURED
+_CHOICES = [CYCLE << doublings for doublings in range(1, 7)]
+"""Of measured steps. Finer choices save nothing in simulation."""
+FIRST = WARM_UP + _CHOICES[0]
+_MOST_REPEATED = 10 * CYCLE
+"""Their batches are kept in memory until the second pass."""
 _USUAL_NOISE = {False: 0.02, True: 0.005}
 """Of a pair that no length takes away, by whether it took turns. Half of it is the least that is ever believed."""
-_VARIANCE_TERCILES = (0.25, 0.9, 2.3)
-"""The variance that a few pairs show over the true one: in the best, the middle and the worst third of cases."""
-_LONGEST_IN_STARTS = (0.25, 1, 3)
-"""The measured steps take at most so many times as long as the rest of a pair: after one pair, two, and more. The noise
-of one or two may be a passing disturbance."""
-_CLEARLY_WORSE = 1.5
-"""In thresholds. Where another metric looks this much worse, more exact step times would add nothing to the verdict."""
+_OBVIOUS = 10
+"""In thresholds: a change that three pairs show at any noise that `benchmarks/simulate.py` tries."""
 
 
 def next_steps(rule: DecisionRule, trials: Sequence[Trial]) -> int | None:
@@ -37,7 +33,7 @@ def next_steps(rule: DecisionRule, trials: Sequence[Trial]) -> int | None:
     return max(FIRST, min(2 * unsteady, FIRST * 2**REPEATS))
 
 
-def for_pair(table: Evidence, changes: Mapping[str, MetricChange], seconds_left: float) -> int | None:
+def for_pair(table: Evidence, seconds_left: float) -> int | None:
     """None is a full run. `seconds_left` are the device seconds that may still be spent."""
     rule = table.rule
     floor = next_steps(rule, [trial for row in table.rows if row.pair.is_warming_up for trial in row.pair.trials])
@@ -53,8 +49,7 @@ def for_pair(table: Evidence, changes: Mapping[str, MetricChange], seconds_left:
     if floor == FIRST and all(_is_obvious(pair, rule.threshold) for pair in timed):
         return warm_up + max(CYCLE, warm_up)
     timed = [pair for pair in timed if pair.took_turns != table.turns_mislead] or timed  # those like the next
-    most = _affordable(timed, seconds_left) if _hangs_on_step_time(changes) else 0
-    return max(floor, warm_up + _cheapest(timed, rule, most))
+    return max(floor, warm_up + _cheapest(timed, rule, seconds_left))
 
 
 def to_repeat(table: Evidence, steps: int | None) -> range:
@@ -66,16 +61,8 @@ def to_repeat(table: Evidence, steps: int | None) -> range:
     return range(0) if table.scored else range(WARM_UP + 1, WARM_UP + 1 + shapes.CHECKED_STEPS)
 
 
-def _hangs_on_step_time(changes: Mapping[str, MetricChange]) -> bool:
-    steps = changes["step_time"].change if "step_time" in changes else 0
-    return not any(
-        metric.change - steps * (name in SPEED_METRICS) > _CLEARLY_WORSE * (metric.threshold or math.inf)
-        for name, metric in changes.items()
-    )
-
-
-def _cheapest(pairs: Sequence[Pair], rule: DecisionRule, most: float) -> int:
-    """The measured steps, up to `most`, with which the verdict will probably come soonest.
+def _cheapest(pairs: Sequence[Pair], rule: DecisionRule, seconds_left: float) -> int:
+    """The measured steps with which the verdict will probably come soonest.
 
     A pair of n steps costs start + n * step, and its ratio has the variance between + within / n.
     """
@@ -91,24 +78,16 @@ def _cheapest(pairs: Sequence[Pair], rule: DecisionRule, most: float) -> int:
         mean = 0  # so few pairs do not show a change this small
     start, step = _costs(pairs)
 
-    def pairs_needed(variance: float) -> int:
-        def spread_after(more: int) -> float:
-            return math.sqrt((so_far + more * variance) / (made + more - 1))
-
-        return sequential.more_pairs(mean, made, spread_after, limit, thresholds.tests_for("step_time", 1))
-
     def cost(steps: int) -> float:
-        needed = statistics.fmean(pairs_needed(luck * (between + within / steps)) for luck in _VARIANCE_TERCILES)
+        def spread_after(more: int) -> float:
+            return math.sqrt((so_far + more * (between + within / steps)) / (made + more - 1))
+
+        needed = sequential.more_pairs(mean, made, spread_after, limit, thresholds.tests_for("step_time", 1))
         return needed * (max(start, step) + steps * step)
 
-    most = min(most, start / step * _LONGEST_IN_STARTS[:made][-1])
-    return min((steps for steps in _CHOICES if steps <= most), key=cost, default=_LEAST_MEASURED)
-
-
-def _affordable(pairs: Sequence[Pair], seconds_left: float) -> float:
-    """The measured steps with which the budget still holds a few more pairs."""
-    start, step = _costs(pairs)
-    return (seconds_left / (MIN_PAIRS + 1) / max(1, pairs[-1].baseline.placement.gpus) - start) / step
+    # The noise may be a passing disturbance, so the steps never outlast the rest of a pair. The budget must hold a few.
+    affordable = seconds_left / (MIN_PAIRS + 1) / max(1, pairs[-1].baseline.placement.gpus) - start
+    return min((steps for steps in _CHOICES if steps * step <= min(start, affordable)), key=cost, default=_CHOICES[0])
 
 
 def _costs(pairs: Sequence[Pair]) -> tuple[float, float]:
@@ -121,7 +100,7 @@ def _costs(pairs: Sequence[Pair]) -> tuple[float, float]:
 
 def _is_obvious(pair: Pair, threshold: float) -> bool:
     """Whether one side is so much slower, at nearly every step, that a few steps will show it again."""
-    ratios = pair.step_ratios
-    if len(ratios) < 4 or not pair.same_work:
+    if len(pair.step_ratios) < 2 or not pair.same_work:
         return False
-    return max(ratios[len(ratios) // 4], 1 / max(ratios[-1 - len(ratios) // 4], 1e-9)) > 1 + 10 * threshold
+    low, _, high = statistics.quantiles(pair.step_ratios, method="inclusive")
+    return max(low, 1 / max(high, 1e-9)) > 1 + _OBVIOUS * threshold

@@ -93,13 +93,12 @@ class PairedRuns:
     def _needs(self, earlier: Sequence[Trial], candidate: Variant, seconds_left: float) -> _Needs | None:
         """None once its comparison is final."""
         table = self._table(earlier, candidate)
-        ruling = comparison.decide(table)
-        if self._compare(table).final if self.settled else ruling.final:
+        if (self._compare(table) if self.settled else comparison.decide(table)).final:
             return None
         rehearse = set(full_run.to_rehearse(table.scored, thresholds.by_metric(table.rule)))
         if table.warms_up_by_shape:
             rehearse.add("worst_batch")  # which bounds the shapes that are still to come
-        return _Needs(candidate, table, length.for_pair(table, ruling.changes, seconds_left), rehearse)
+        return _Needs(candidate, table, length.for_pair(table, seconds_left), rehearse)
 
     def _wave(self, own: Sequence[Trial], first: int, width: int, seconds_left: float) -> Round:
         earlier = [trial for trial in own if trial.slot.pair < first]

@@ -17,11 +17,12 @@ from fms_perf.spec.variant import Variant
 from fms_perf.trial import INTERRUPTED, Trial
 
 _BEFORE_THE_MODEL = 0
-_MOST_SIDES = 4
+_MOST_SIDES = 4  # all of them start up at once, in one pod's memory
 _NAMES_A_PORT = re.compile(r"[-_]port\b|rdzv", re.IGNORECASE)
 # A burst is long enough for the cold caches of its first step not to count, and a trial has only so many. It needs
 # more steps where a GPU or loader workers run ahead of the training thread.
 _BURST_STEPS, _BURST_STEPS_ALONE, _BURST_SECONDS, _MOST_BURSTS = 4, 2, 0.04, 100
+# Peaks vary with the batches, the more so if none was measured yet. And torch does not count its CUDA context.
 _ROOM_TO_SPARE, _ROOM_FOR_AN_UNKNOWN, _GPU_CONTEXT = 1.25, 1.5, 2**30
 # A loader that sleeps or waits for a disk goes on doing so while it is frozen. In shares of a step: the wait for it at
 # which it sets the pace. And in thresholds: the difference, in that or in start-up, that bursts must not blur.

@@ -13,6 +13,7 @@ _NAMES = {
     "num_sync_all_streams": "stream_synchronisations",
 }
 _LEAST_RATIO, _LEAST_DIFFERENCE = 1.5, 3
+"""The allocator's counts vary a little with the order in which blocks are freed."""
 
 
 def that_differ(pairs: Sequence[Pair]) -> dict[str, tuple[float, float]]:

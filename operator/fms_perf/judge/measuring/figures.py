@@ -13,6 +13,7 @@ from fms_perf.trial import Measurement, Trial
 CYCLE = 10
 _OUR_PHASES = ("overlay", "dataset")
 USUAL_STEPS = 1000
+"""Of a fine-tuning run whose length is not known. Its start-up is weighed against so many."""
 
 
 def step_seconds(run: Measurement) -> list[float]:

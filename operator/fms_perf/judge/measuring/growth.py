@@ -15,6 +15,7 @@ from fms_perf.trial import Measurement, Rank
 WHOLE_STEP = "whole step"
 _SECTIONS = ("data loading", "forward", "backward", "update", "waiting")
 _MOST_POINTS, _FEWEST_POINTS = 20, 5
+"""More would claim too much, as neighbouring steps are correlated. With fewer, the statistic is far from normal."""
 # Only in a trial of this many steps is its later half long enough to tell whether something has levelled off.
 LONG_ENOUGH = 80
 
@@ -101,7 +102,7 @@ def _growth(points: Points) -> Growth:
 
 
 def _thinned(points: Points) -> Points:
-    """Medians of stretches. Neighbouring steps are correlated, so more points would claim too much."""
+    """Medians of stretches."""
     if len(points) <= _MOST_POINTS:
         return points
     cuts = [index * len(points) // _MOST_POINTS for index in range(_MOST_POINTS + 1)]

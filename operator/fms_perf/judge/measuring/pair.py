@@ -11,6 +11,7 @@ from fms_perf.trial import Trial
 WARM_UP = 5
 """The steps that a trial is given to warm up, until it is seen to need more."""
 _ROUND_OF_TURNS = 4
+"""In turns, one side's step with cold caches meets a warm one of the other. So many steps even that out."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,13 +89,12 @@ class Pair:
 
     @cached_property
     def step_ratios(self) -> list[float]:
-        """The candidate's time over the baseline's at each measured step, in rising order."""
-        return sorted(after / before for before, after in self._step_times if before > 0)
+        """The candidate's time over the baseline's at each measured step."""
+        return [after / before for before, after in self._step_times if before > 0]
 
     @cached_property
     def step_to_step_variance(self) -> float:
         """What one step adds to the variance of the ratio."""
-        # In turns, one side's step with cold caches meets a warm one of the other, and the next evens that out.
         together = _ROUND_OF_TURNS if self.took_turns else 1
         if len(self._step_times) < 2 * together:
             return 0

@@ -42,7 +42,7 @@ def warm_up(costs: Sequence[float]) -> int:
 def is_steady(costs: Sequence[float]) -> bool:
     """False if warm-up lasts into the later half, or a lone stall there may or may not recur."""
     half = len(costs) // 2
-    if half < 6:
+    if half < 6:  # too few for the medians of quarters
         return True
     last = statistics.median(costs[-half // 2 :])
     first_quarter, third_quarter = costs[1 : half // 2], costs[half : -half // 2]

@@ -1,6 +1,6 @@
 """The table of evidence, to one verdict."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from fms_perf.judge.measuring import counts, differences, gpu
@@ -18,7 +18,7 @@ from fms_perf.trial import NOT_STARTED, Measurement
 class Ruling:
     verdict: Verdict
     changes: dict[str, MetricChange]
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[Finding]
     reason: str | None = None
     final: bool = True
     """No more pairs are to be made."""

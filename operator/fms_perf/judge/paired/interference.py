@@ -9,6 +9,7 @@ from fms_perf.judge.measuring.pair import Pair
 from fms_perf.trial import Trial
 
 LEAST_OVERLAP = 0.8
+"""With less, a round would miss over a fifth of what the jobs cost each other."""
 
 
 def gate(steps: int) -> int:

@@ -44,6 +44,7 @@ def find(times: Sequence[float]) -> Modes | None:
     gap = slow[0] / fast[-1]
     spread = max(fast[-1] / fast[0], slow[-1] / slow[0])
     wide = gap >= (_GAP_BETWEEN_MODES if min(len(fast), len(slow)) > 1 else _GAP_TO_LONE_RUN)
+    # A gap that is not clearly wider than each mode is only the tail of one spread.
     return Modes(fast, slow) if wide and math.log(gap) > 1.5 * math.log(spread) else None
 
 

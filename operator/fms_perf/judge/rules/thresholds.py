@@ -7,7 +7,7 @@ from fms_perf.result.changes import SPEED_METRICS, MetricChange
 from fms_perf.result.table import SINGLE_RUN_THRESHOLD
 from fms_perf.spec.benchmark import DecisionRule
 
-# Each metric's share of a comparison's allowance for false alarms.
+# Each metric's share of a comparison's allowance for false alarms. The noisier it is, the more pairs a share saves.
 _ALLOWANCE = {
     "step_time": 0.45,
     "run_time": 0.6,
@@ -56,9 +56,6 @@ def as_share_of_run(startup: MetricChange, run: MetricChange) -> MetricChange:
 def floored_losses(losses: Sequence[float]) -> list[float]:
     """A percentage of a loss near zero means nothing, so all such losses are judged as one small value."""
     return [max(loss, _SMALL_LOSS) for loss in losses]
-
-
-telling_losses = floored_losses
 
 
 def with_true_losses(judged: MetricChange, before: Sequence[float], after: Sequence[float]) -> MetricChange:

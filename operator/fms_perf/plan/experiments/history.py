@@ -38,7 +38,7 @@ class History:
 
     def runs(self, stage: str, variant: Variant) -> list[Trial]:
         own = (t for t in self.stage(stage) if t.slot.variant == variant.name and t.outcome not in INTERRUPTED)
-        return sorted(own, key=lambda trial: trial.slot.pair)
+        return sorted((trial for trial in own if not trial.probe_error), key=lambda trial: trial.slot.pair)
 
     def settle(self, paired: PairedRuns) -> Comparison:
         """Raises TrialsNeeded until these runs are over."""
