@@ -9,13 +9,14 @@ from rich.text import Text
 
 from fms_perf import units
 from fms_perf.engine.loop import RunState
-from fms_perf.judge.measuring import figures
+from fms_perf.judge.measuring import figures, run_queue
 from fms_perf.report.text import plain
 from fms_perf.store import Run
 from fms_perf.trial import Trial
 
 _QUIET_SECONDS = 30
 """The longest silence when piped: people and CI systems take a long one for a hang."""
+_NOTICEABLE = 0.02
 
 
 class Display:
@@ -59,5 +60,8 @@ class Display:
                 sys.stderr.writelines(plain(line.rstrip("\n")) + "\n" for line in log)
         step_time = figures.of(trial).step_time
         what = f"{units.duration(step_time)} a step" if trial.outcome == "ok" and step_time else trial.outcome
+        own = figures.of(run_queue.without_wait(trial, trial)[0]).step_time
+        if step_time and own and own < (1 - _NOTICEABLE) * step_time:
+            what += f" ({units.duration(own)} without the wait for a core)"
         took = units.duration(trial.own_seconds)
         self._console.print(Text(plain(f"{trial.slot.label}: {what}, in {took}")))

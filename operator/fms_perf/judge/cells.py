@@ -31,6 +31,7 @@ def account(cells: Sequence[Cell], trials: Sequence[Trial]) -> list[CellResult]:
             key=cell.key,
             variant=variant.name,
             settings=_settings(cell, variant),
+            method=max((trial.method for trial in own[cell.index, variant.name]), default=0),
             **_standing(cell, variant, own.get((cell.index, variant.name), [])),
         )
         for cell in cells

@@ -21,10 +21,11 @@ def render(result: Result, output: str, trials: Sequence[Trial] = (), earlier: S
         from fms_perf.report import html
 
         return html.draw(result, trials, earlier)
-    from fms_perf.report import bisection, junit, sections
+    from fms_perf.report import bisection, junit, names, sections
 
     if output == "junit":
         return junit.draw(result, render(result, "markdown"))
+    result = names.shortened(result)
     # In a terminal the eye lands on the end, so that is where a bisection's answer goes.
     answer = bisection.blocks(result)
     body = [*sections.summary(result), *sections.details(result)]

@@ -7,6 +7,24 @@ from dataclasses import dataclass, field
 from fms_perf.result import severity
 
 
+class WithSource(str):
+    """Text for a paragraph or a cell, in which one line of source is set as code."""
+
+    source = ""
+
+    @classmethod
+    def of(cls, text: str, source: str | None) -> "WithSource":
+        marked = cls(text)
+        marked.source = source if source and text.endswith(source) else ""
+        return marked
+
+
+def split_source(text: str) -> tuple[str, str]:
+    """The prose, and the source that ends it."""
+    source = text.source if isinstance(text, WithSource) else ""
+    return text.removesuffix(source), source
+
+
 @dataclass(frozen=True)
 class Heading:
     text: str

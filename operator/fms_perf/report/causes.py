@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from fms_perf import units
-from fms_perf.report.blocks import Block, Heading, Paragraph, Table
+from fms_perf.report.blocks import Block, Heading, Paragraph, Table, WithSource
 from fms_perf.report.comparisons import title
 from fms_perf.result import cause
 from fms_perf.result.cause import Cause
@@ -20,7 +20,8 @@ def first(result: Result) -> str | None:
     """One sentence, of the worst comparison whose cause was looked for. None if there is no such comparison."""
     for comparison in explained(result)[:1]:
         under_its_verdict = result.kind == "bisection" or comparison is worst_first(result.comparisons)[0]
-        return ("" if under_its_verdict else f"For {title(comparison)}: ") + cause.sentence(comparison.causes)
+        text = ("" if under_its_verdict else f"For {title(comparison)}: ") + cause.sentence(comparison.causes)
+        return WithSource.of(text, next((each.source for each in comparison.causes), None))
     return None
 
 
@@ -39,4 +40,4 @@ def blocks(result: Result) -> Iterator[Block]:
 
 def _row(each: Cause) -> tuple[str, str, str, str]:
     shown_by = "experiment" if each.confirmed else "profile" if each.kind == "line" else "search"
-    return units.label(each.metric), f"{each.share:.0%}", shown_by, each.summary
+    return units.label(each.metric), f"{each.share:.0%}", shown_by, WithSource.of(each.summary, each.source)

@@ -2,7 +2,7 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 from fms_perf import units
@@ -61,39 +61,44 @@ def runs(result: Result) -> Iterator[Rows]:
     for comparison in order.worst_first(result.comparisons)[: comparisons.IN_FULL]:
         for name, metric in comparison.metrics.items():
             if metric.baseline_runs and (metric is order.speed(comparison) or name.endswith("_memory")):
-                label = partial(units.figure, name)
+                label = partial(units.figure, name, beside=max(metric.baseline, metric.candidate))
                 rows = [
                     Row(comparison.baseline, label(metric.baseline), 0, dots=metric.baseline_runs),
                     Row(comparison.candidate, label(metric.candidate), 1, dots=metric.candidate_runs),
                 ]
-                x = plots.axis([*metric.baseline_runs, *metric.candidate_runs], label, plots.unit(name))
+                x = plots.axis_of(name, [*metric.baseline_runs, *metric.candidate_runs])
                 yield Rows(f"Every run: {units.label(name)}", units.cell(comparison.cell), x, rows)
 
 
-def steps(result: Result, trials: Sequence[Trial]) -> Iterator[Lines]:
+def by_variant(result: Result, trials: Sequence[Trial], short_names: Mapping[str, str]) -> dict[str, list[Trial]]:
+    """The good runs that the result is about, without those that looked for a cause."""
+    compared = {name for each in result.comparisons for name in (each.baseline, each.candidate)}
+    own = [t for t in trials if t.outcome == "ok" and not t.slot.is_profile]
+    sides = defaultdict(list)
+    for trial in [t for t in own if t.slot.variant in compared] or own:
+        sides[short_names.get(trial.slot.variant, trial.slot.variant)].append(trial)
+    return sides
+
+
+def steps(result: Result, trials: Mapping[str, Sequence[Trial]]) -> Iterator[Lines]:
     """Of the cell with the worst comparison, which is where a reader looks first."""
     worst = order.worst_first(result.comparisons)[:1]
     for comparison in worst:
         yield from _full_run(comparison)
-    shown = [trial for trial in trials if trial.outcome == "ok" and not trial.slot.is_profile]
-    shown = [t for t in shown if worst and t.slot.cell == worst[0].cell_index] or shown
-    by_variant: dict[str, list[Trial]] = defaultdict(list)
-    for trial in shown:
-        if (trial.slot.cell, trial.slot.stage, trial.slot.job) == (shown[0].slot.cell, shown[0].slot.stage, 0):
-            by_variant[trial.slot.variant].append(trial)
-    sides = {name: own[:_MOST_RUNS] for name, own in list(by_variant.items())[:_MOST_VARIANTS]}
+    places = [(trial.slot.cell, trial.slot.stage, 0) for own in trials.values() for trial in own]
+    place = min(places, key=lambda each: not (worst and each[0] == worst[0].cell_index), default=None)
+    there = {name: [t for t in own if (t.slot.cell, t.slot.stage, t.slot.job) == place] for name, own in trials.items()}
+    sides = dict([(name, own[:_MOST_RUNS]) for name, own in there.items() if own][:_MOST_VARIANTS])
     where = f" With {units.cell(worst[0].cell)}." if worst and worst[0].cell else ""
 
-    def chart(
-        title: str, along: str, of: Callable[[Trial], Sequence[Points]], y: Format, unit: float = 1
-    ) -> list[Lines]:
+    def chart(title: str, along: str, of: Callable[[Trial], Sequence[Points]], y: str | Format) -> list[Lines]:
         lines = [Line(i, plots.thinned(p)) for i, own in enumerate(sides.values()) for t in own for p in of(t) if p]
-        return _lines(title, f"A line for each run, by {along}.{where}", lines, list(sides), y, unit)
+        return _lines(title, f"A line for each run, by {along}.{where}", lines, list(sides), y)
 
-    yield from chart("Step time after warm-up", "step", _measured_steps, units.duration)
-    yield from chart("Loss", "step", _by_step("loss"), units.number)
-    yield from chart("GPU memory", "step", _by_step("gpu_memory"), units.size, 2**20)
-    yield from chart("Host memory", "step", _by_step("host_memory"), units.size, 2**20)
+    yield from chart("Step time after warm-up", "step", _measured_steps, "step_time")
+    yield from chart("Loss", "step", _by_step("loss"), "loss")
+    yield from chart("GPU memory", "step", _by_step("gpu_memory"), "gpu_memory")
+    yield from chart("Host memory", "step", _by_step("host_memory"), "host_memory")
     for quantity in "utilisation", "power", "temperature", "clock":
         title, label = devices.QUANTITIES[quantity]
         yield from chart(f"GPU: {title.lower()}", "second of the run", partial(_gpu_series, quantity), label)
@@ -107,10 +112,10 @@ def _full_run(comparison: Comparison) -> Iterator[Lines]:
     def lines(curves: Sequence[Points]) -> list[Line]:
         return [Line(side, curve) for side, curve in enumerate(curves)]
 
-    yield from _lines("The full run: time", "Projected, by step.", lines(projected.time), names, units.duration)
+    yield from _lines("The full run: time", "Projected, by step.", lines(projected.time), names, "full_run_time")
     for metric, curves in projected.memory.items():
         caption = "The peak so far, by step. Beyond the trials, growth is drawn as if it went on."
-        yield from _lines(f"The full run: {units.label(metric)}", caption, lines(curves), names, units.size, 2**20)
+        yield from _lines(f"The full run: {units.label(metric)}", caption, lines(curves), names, metric)
 
 
 def _measured_steps(trial: Trial) -> list[Points]:
@@ -133,25 +138,22 @@ def _gpu_series(quantity: str, trial: Trial) -> Sequence[Points]:
     ][:8]
 
 
-def wall_time(trials: Sequence[Trial]) -> Iterator[Rows]:
-    spent: dict[str, list[list[float]]] = defaultdict(list)
-    for trial in trials:
-        at = trial.placement
-        if at.started and trial.outcome == "ok":
-            held, training = at.finished - at.started, sum(figures.step_seconds(trial))
-            waits = [at.scheduled - at.created, at.started - at.scheduled] if at.scheduled and at.created else [0, 0]
-            startup = sum(trial.phases.values())
-            spent[trial.slot.variant].append(
-                [max(0, t) for t in (*waits, startup, training, held - startup - training)]
-            )
+def _phases(trial: Trial) -> list[float]:
+    at, startup, training = trial.placement, sum(trial.phases.values()), sum(figures.step_seconds(trial))
+    waits = [at.scheduled - at.created, at.started - at.scheduled] if at.scheduled and at.created else [0, 0]
+    return [max(0, time) for time in (*waits, startup, training, at.finished - at.started - startup - training)]
+
+
+def wall_time(trials: Mapping[str, Sequence[Trial]]) -> Iterator[Rows]:
     rows = []
-    for variant, own in list(spent.items())[:_MOST_ROWS]:
+    for variant, runs in list(trials.items())[:_MOST_ROWS]:
+        own = [_phases(trial) for trial in runs if trial.placement.started]
         stack = [statistics.fmean(phase) for phase in zip(*own, strict=True)]
-        parts = zip(_PHASES, stack, strict=True)
+        parts = zip(_PHASES, stack, strict=False)
         note = ", ".join(f"{name} {units.duration(time)}" for name, time in parts if time > sum(stack) / 50)
-        rows.append(Row(variant, note, stack=stack))
+        rows += [Row(variant, note, stack=stack)] * bool(stack)
     if rows:
-        x = plots.axis([0, *(sum(row.stack) for row in rows)], units.duration)
+        x = plots.axis_of("wall_time", [0, *(sum(row.stack) for row in rows)])
         yield Rows("Where the wall time went", "The mean trial.", x, rows, _PHASES)
 
 
@@ -163,8 +165,10 @@ def scaling(result: Result) -> list[Lines]:
     return _lines("Efficiency", "By GPUs.", [Line(i, curves[n]) for i, n in enumerate(names)], names, "{:.0%}".format)
 
 
-def _lines(title: str, caption: str, lines: list[Line], legend: list[str], y: Format, unit: float = 1) -> list[Lines]:
+def _lines(title: str, caption: str, lines: list[Line], legend: list[str], y: str | Format) -> list[Lines]:
+    """`y` is a metric, or else how its values are written."""
     if not lines:
         return []
     xs, ys = zip(*(point for line in lines for point in line.points), strict=True)
-    return [Lines(title, caption, plots.axis(xs, "{:,.0f}".format, whole=True), plots.axis(ys, y, unit), lines, legend)]
+    upright = plots.axis_of(y, ys) if isinstance(y, str) else plots.axis(ys, y)
+    return [Lines(title, caption, plots.axis(xs, "{:,.0f}".format, whole=True), upright, lines, legend)]

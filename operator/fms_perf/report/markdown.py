@@ -3,7 +3,17 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from fms_perf.report.blocks import Block, Bullets, Code, Heading, Paragraph, Table, abridged, numeric_columns
+from fms_perf.report.blocks import (
+    Block,
+    Bullets,
+    Code,
+    Heading,
+    Paragraph,
+    Table,
+    abridged,
+    numeric_columns,
+    split_source,
+)
 from fms_perf.report.text import plain
 
 # An underscore inside a word starts no emphasis, and names are full of them.
@@ -24,10 +34,12 @@ def _draw(block: Block) -> str:
         case Bullets(items):
             return "\n".join(f"- {_escaped(item)}" for item in items)
         case Code(text):
-            fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+            fence = _fence(text, 3)
             return "\n".join([f"{fence}text", *map(plain, text.split("\n")), fence])
         case Table(header, rows):
-            return _table([[_escaped(cell) for cell in row] for row in (header, *rows)], numeric_columns(block))
+            return _table(
+                [[_escaped(cell, in_cell=True) for cell in row] for row in (header, *rows)], numeric_columns(block)
+            )
 
 
 def _table(rows: Sequence[Sequence[str]], numeric: Sequence[bool]) -> str:
@@ -42,5 +54,13 @@ def _table(rows: Sequence[Sequence[str]], numeric: Sequence[bool]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def _escaped(text: str) -> str:
-    return _OPENS_A_LIST.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", plain(text)))
+def _fence(code: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", code))])
+
+
+def _escaped(text: str, *, in_cell: bool = False) -> str:
+    prose, source = map(plain, split_source(text))
+    if in_cell and "|" in source:  # renderers disagree on how to escape that within code
+        prose, source = prose + source, ""
+    code = f"{_fence(source, 1)} {source} {_fence(source, 1)}" if "`" in source else source and f"`{source}`"
+    return _OPENS_A_LIST.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", prose)) + code

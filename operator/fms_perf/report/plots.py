@@ -41,10 +41,13 @@ def axis(
     return Axis(bare.low, bare.high, [(bare.at(mark), label(mark)) for mark in marks])
 
 
-def unit(metric: str, largest: float = 0) -> float:
-    """That of which the marks on a metric's axis are round numbers: the unit in which its largest value is shown."""
-    sizes = {"MiB": 2**20, "GiB": 2**30, "min": 60, "h": 3600}
-    return sizes.get(units.figure(metric, largest).rpartition(" ")[2], 1)
+def axis_of(metric: str, values: Sequence[float]) -> Axis:
+    """All of its marks are round numbers of one unit: that in which the largest value is shown."""
+    sizes, largest = {"MiB": 2**20, "GiB": 2**30, "min": 60, "h": 3600}, max(values)
+    unit = units.figure(metric, largest).rpartition(" ")[2]
+    if unit in (*sizes, "s"):
+        return axis(values, lambda mark: f"{mark / sizes.get(unit, 1):,g} {unit}", sizes.get(unit, 1))
+    return axis(values, (lambda mark: f"{mark * 1000:,g} ms") if unit == "ms" else units.number)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise
 
 from fms_perf import units
@@ -94,7 +93,7 @@ def _timelines(places: Sequence[tuple[int, Result, Step]], results: Sequence[Res
         slack = max(max(values) - min(values), abs(max(values)) / 10) / 2
         ends = [end for point in points for end in (*(point.interval or ()), point.limit or point.value)]
         values += [end for end in ends if min(values) - slack <= end <= max(values) + slack]
-        y = plots.axis(values, partial(units.figure, name), plots.unit(name, max(values)))
+        y = plots.axis_of(name, values)
         title = units.label(name)
         yield Timeline(title[0].upper() + title[1:], _largest_rise(points), x, y, 100 / len(results), points)
 

@@ -11,6 +11,7 @@ from fms_perf.trial import Outcome, Record
 
 Status = Literal["ran", "out-of-memory", "invalid", "left-out", "failed", "not-run"]
 
+METHOD_COLUMN = "probe_revision"
 _IN_SETTINGS = {"model", "gpus", "peft_method", *BATCH_ARGUMENTS}
 
 
@@ -27,6 +28,8 @@ class CellResult(Record):
     metrics: dict[str, float] = {}
     """Those that were measured, out of `step_time`, `samples_per_second`, `tokens_per_second` (both over all GPUs),
     `padded_tokens_per_second`, `loss`, `gpu_memory`, `host_memory` and `gpu_headroom` (a share of the GPU's memory)."""
+    method: int = 0
+    """The revision of the probe's way of measuring that gave them."""
     settings: dict[str, Any] = {}
     """What it trained, by the column names of benchmark tables."""
 
@@ -46,6 +49,7 @@ class CellResult(Record):
             "step_time": figure("step_time"),
             "mem_peak_torch_mem_alloc_in_bytes": figure("gpu_memory"),
             "host_memory": figure("host_memory"),
+            METHOD_COLUMN: self.method,
         }
         return keyed({name: value for name, value in self.key.items() if not self._is_in_settings(name)}, own)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fms_perf import tables, units
 from fms_perf.judge.recorded import rows
-from fms_perf.result.cells import CellResult
+from fms_perf.result.cells import METHOD_COLUMN, CellResult
 from fms_perf.result.changes import Finding
 from fms_perf.result.model import Result, worst
 from fms_perf.result.table import is_lost
@@ -13,6 +13,8 @@ from fms_perf.spec.benchmark import DecisionRule
 from fms_perf.tables import Table, columns
 
 _UNTRIED = ("left-out", "not-run")
+_LAST_REVISED = {"host_memory": 1, "mem_peak_torch_mem_alloc_in_bytes": 1}
+"""By column, the revision of the probe since which it has been measured as it is now."""
 
 
 def table_of(cells: Sequence[CellResult], name: str) -> Table:
@@ -34,16 +36,24 @@ def against(before: Table, result: Result, rule: DecisionRule | None = None) -> 
     if "peft_method" in before.labels:  # where an empty cell means full fine-tuning
         records = [{"peft_method": None} | record for record in records]
     after = tables.of(records, "this run")
-    unused = {name for name in after.metrics if name not in before.labels}
-    after = replace(after, labels={name: label for name, label in after.labels.items() if name not in unused})
+    revised = _revised_since(before, result.cells)
+    after = _without(after, {METHOD_COLUMN, *(name for name in after.metrics if name not in before.labels)})
+    before = _without(before, {METHOD_COLUMN})
     if len(set(before.settings("variant"))) < 2:  # the one variant may have any name
         before, after = (replace(side, cells=side.cells | {"variant": [""] * len(side)}) for side in (before, after))
     diff = rows.compare(_tried(before), after, rule=rule)
+    findings = []
+    changes = [(name, row["metrics"].get(before.labels[name])) for row in diff.rows for name in revised]
+    if higher := {name: own["change"] for name, own in changes if own and own["verdict"] == "regression"}:
+        diff = rows.compare(_tried(_without(before, revised)), _without(after, revised), rule=rule)
+        diff = diff.model_copy(update={"verdict": worst([diff.verdict, "inconclusive"])})
+        said = " and ".join(f"{name} ({units.percent(change)})" for name, change in higher.items())
+        message = f"{before.name} is from an older fms-perf, which measured {said} differently, so that was not judged."
+        findings.append(Finding(kind="different-method", message=message, next_step="Measure the reference again."))
 
     # A cell that was not asked for, or that the cluster could not run, has not regressed. Nor has it passed.
     absent = sum(row["status"] == "missing" and is_lost(row) for row in diff.rows)
     verdict = diff.verdict
-    findings = []
     if absent:
         verdict = "regression" if diff.counts["newly-failing"] or diff.counts["regression"] else "inconclusive"
         message = f"{before.name} has results for {units.count(absent, 'cell')} that this run did not try."
@@ -55,6 +65,21 @@ def against(before: Table, result: Result, rule: DecisionRule | None = None) -> 
             "findings": [*result.findings, *findings],
         }
     )
+
+
+def _revised_since(table: Table, cells: Sequence[CellResult]) -> set[str]:
+    """The columns that a table of our own has by an older method than these cells. Older releases named none."""
+    if not table.labels.keys() >= {"variant", "outcome"}:
+        return set()
+    then = max((int(cell) for cell in table.cells.get(METHOD_COLUMN, ()) if cell.isdecimal()), default=0)
+    now = max(cell.method for cell in cells)
+    return {
+        columns.canonical(name) for name, since in _LAST_REVISED.items() if then < since <= now
+    } & table.labels.keys()
+
+
+def _without(table: Table, names: set[str]) -> Table:
+    return replace(table, labels={name: label for name, label in table.labels.items() if name not in names})
 
 
 def _tried(table: Table) -> Table:
