@@ -11,3 +11,7 @@ def encoding(start: bytes) -> str:
 def text(data: bytes) -> str:
     """Raises UnicodeDecodeError for anything else."""
     return data.decode(encoding(data))
+
+
+def without_colours(text: str) -> str:
+    return re.sub(r"\x1b\[[0-?]*+[ -/]*+[@-~]", "", text) if "\x1b" in text else text

@@ -6,7 +6,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from fms_perf.backends.kube import job, manifests
+from fms_perf.backends.kube import creation, job, manifests
 from fms_perf.backends.kube.kinds import KINDS
 from fms_perf.errors import RunError
 from fms_perf.plan.launch import Launch
@@ -45,6 +45,13 @@ def test_every_wait_has_an_end_and_a_reason(monkeypatch, tmp_path, events, unsch
     minute = minutes
     with pytest.raises(RunError, match=reason):
         followed.state()
+
+
+def test_a_job_that_never_finishes_being_deleted_is_named(monkeypatch):
+    monkeypatch.setattr(creation, "_TO_GO", 0)
+    stuck = {"kind": "Job", "metadata": {"name": "j", "deletionTimestamp": "2026-01-01T00:00:00Z"}}
+    with pytest.raises(RunError, match="Job j does not go away"):
+        creation.existing(Mock(**{"get.return_value": stuck}), Mock(job=stuck))
 
 
 def test_a_cache_claim_that_the_pod_already_mounts_is_one_volume():

@@ -201,6 +201,7 @@ CASES = {
         TRACEBACK + "FileNotFoundError: [Errno 2] No such file or directory: 'gcc'\n", outcome="dependency"
     ),
     "UTF-16": parse((record(200) + summary(400.0)).encode("utf-16"), outcome="ok", step_time_s=2),
+    "a coloured table": table("|model|tokens/s|\n|-|-|\n\x1b[31m|a|{}|\x1b[0m\n", 9, 6, "md", change={"a": -0.333}),
     "an unknown column": table("model,memory,score\na,5,{}\n", 6100, 4300, exit=4),
     "a speed without a unit": table("model,speed,memory\na,{},5\n", 3.1, 4.6, exit=4),
     "an unknown table": table(

@@ -59,6 +59,7 @@ CASES = {
     "a longer job": compare(lambda n: f"Tokenized in {n} s\n" + summary(2.0 * n, steps=n), 200, 800, exit=4),
     "a silence before training": compare(stamped, "11:55", "10:40", exit=4),
     "the same silence": compare(stamped, "11:50", "11:50", exit=0),
+    "a column for evaluation": compare("model,tokens/s,eval_runtime\na,9,{}\n".format, 140, 560, "csv"),
     "evaluations between step lines": compare(own_loop, 10, 40, change={"full_run_time": 0.5, "step_time": 0}),
 }
 

@@ -119,7 +119,7 @@ def _watch(followers: Sequence[_Follower], limits: Limits, progress: Callable[[s
             follower.poll()
         gap, polled = time.time() - polled, time.time()
         for follower in watched if gap > _SUSPENDED else ():
-            follower.unwatched += gap
+            follower.unwatched += gap if follower.running_since else 0
             crowded_since = None
         _enforce_limits(followers, limits)
         live = [follower for follower in followers if follower.state.phase != "ended"]

@@ -22,7 +22,6 @@ STDIN = Path("-")
 BLOCK = 1 << 18
 _LONGEST_LINE = 1 << 21
 _LONGEST_RECORD = 1 << 14
-_ESCAPE = re.compile(r"\x1b\[[0-?]*+[ -/]*+[@-~]")
 _CRI_LINE = re.compile(r" std(out|err) ([PF]) ?")
 
 
@@ -34,9 +33,9 @@ def of(path: Path) -> Iterator[str]:
         block = block.replace("\u00a0", " ")  # as a log that was copied from a web page has
         if parts or (_CRI_LINE.search(block, 0, 2000) and " P " in block):
             block = _join_parts(block, parts)
-        yield _ESCAPE.sub("", block) if "\x1b" in block else block
+        yield decoding.without_colours(block)
     if parts:
-        yield _ESCAPE.sub("", "\n".join(["", *parts.values()]))
+        yield decoding.without_colours("\n".join(["", *parts.values()]))
 
 
 def _pieces(path: Path) -> Iterator[str]:

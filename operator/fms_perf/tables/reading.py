@@ -81,7 +81,7 @@ def _text(path: Path, name: str) -> str:
     try:
         if path.stat().st_size > LARGEST:
             raise NoHeader(f"{name} is larger than the {LARGEST >> 20} MiB that a table may have.")
-        text = decoding.text(path.read_bytes()).replace("\r\n", "\n").replace("\r", "\n")
+        text = decoding.without_colours(decoding.text(path.read_bytes())).replace("\r\n", "\n").replace("\r", "\n")
     except OSError as error:
         raise UsageError(f"Cannot read {name}: {error.strerror}.") from None
     except UnicodeDecodeError:

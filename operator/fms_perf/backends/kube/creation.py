@@ -11,6 +11,7 @@ from fms_perf.errors import RunError
 
 _WEBHOOK_LAG = 30
 """Seconds for which the webhooks of Trainer and Kueue, which read from caches, may not know of a new runtime."""
+_TO_GO = 300
 _UNKNOWN_RUNTIME = re.compile("must be created before|runtime '[^']*' not found|TrainingRuntime.* not found")
 
 
@@ -21,8 +22,9 @@ class NotOurs(RunError):
 def existing(cluster: Cluster, built: Manifests) -> Object | None:
     """The job of this name, to be adopted. One that is being deleted is waited out."""
     name = built.job["metadata"]["name"]
+    deadline = time.monotonic() + _TO_GO
     while (job := cluster.get(built.kind.resource, name)) and job["metadata"].get("deletionTimestamp"):
-        time.sleep(0.5)
+        _wait_to_go(job, deadline)
     _require_ours(job, built.job)
     return job
 
@@ -45,6 +47,7 @@ def create(cluster: Cluster, built: Manifests, owners: list[Object]) -> Object:
 
 def _create_child(cluster: Cluster, child: Object, owners: list[Object]) -> None:
     resource, name = BY_KIND[child["kind"]], child["metadata"]["name"]
+    deadline = time.monotonic() + _TO_GO
     while True:
         try:
             cluster.create(resource, _owned(child, owners))
@@ -54,7 +57,13 @@ def _create_child(cluster: Cluster, child: Object, owners: list[Object]) -> None
                 raise
         _require_ours(cluster.patch(resource, name, {}), child)  # an empty patch needs no further permission
         cluster.delete(resource, name)  # left by an earlier job of this name
-        time.sleep(0.2)
+        _wait_to_go(child, deadline)
+
+
+def _wait_to_go(item: Object, deadline: float) -> None:
+    if time.monotonic() > deadline:
+        raise RunError(f"The earlier {item['kind']} {item['metadata']['name']} does not go away. Check its finalizers.")
+    time.sleep(0.2)
 
 
 def hand_over(cluster: Cluster, built: Manifests, job: Object) -> None:

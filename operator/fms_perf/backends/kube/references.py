@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Literal
 
+from fms_perf.backends.kube import capacity
 from fms_perf.backends.kube.client import ApiError, Cluster
 from fms_perf.backends.kube.resources import CONFIG_MAPS, MANAGED_BY, NODES, PODS, Object, Resource, label
 
@@ -67,14 +68,10 @@ def _holder(cluster: Cluster, claim: str, trial: Object, *, shares_a_node: bool)
         if not shares_a_node:
             return held
         selector = trial["spec"].get("nodeSelector") or {}
-        nodes = [each for each in cluster.list_if_allowed(NODES) or () if _selects(selector, each)]
+        nodes = [each for each in cluster.list_if_allowed(NODES) or () if capacity.room(trial, [each])]
         if [each["metadata"]["name"] for each in nodes] != [node] and selector.get("kubernetes.io/hostname") != node:
             return f"{held}, so trials need a copy of the claim or a nodeSelector for that node"
     return None
-
-
-def _selects(selector: dict[str, str], node: Object) -> bool:
-    return all(label(node, key) == value for key, value in selector.items())
 
 
 def _named(spec: Object) -> Iterator[tuple[Resource, str, list[str]]]:

@@ -11,7 +11,11 @@ from fms_perf.quantities import names
 from fms_perf.quantities.measures import Kind, Unit
 from fms_perf.tables import Table
 
-_WHOLE_RUN = re.compile(r"runtime|duration|elapsed|(total|wall|train|training|projected)_?time|^time$")
+# The time of other work than training is no part of what a rate of training stands for.
+_WHOLE_RUN = re.compile(
+    r"^(?!.*(eval|valid|predict|test_|tokeni[sz]|prep|load|sav|compil))"
+    r"(.*(runtime|duration|elapsed|(total|wall|train|training|projected)_?time)|time$)"
+)
 _PER_STEP = re.compile(r"(step|iter|iteration|batch)_?time|time_per_")
 _HOST = re.compile(r"(^|_)(host|cpu|ram|rss)(_|$)")
 _SORTS: dict[str, tuple[Kind, ...]] = {"speed": ("rate", "time"), "memory": ("memory",)}
@@ -104,4 +108,8 @@ def deciding_speeds(speeds: list[str], columns: Mapping[str, Column]) -> list[st
 
 def telling_first(name: str) -> tuple[bool, bool, bool]:
     """A sort key for speeds: the one whose absence best shows that a run failed comes first."""
-    return bool(_WHOLE_RUN.search(name)), name.endswith("steps_per_second"), name != "train_tokens_per_second"
+    return (
+        bool(_WHOLE_RUN.search(name) or "runtime" in name),
+        name.endswith("steps_per_second"),
+        name != "train_tokens_per_second",
+    )
