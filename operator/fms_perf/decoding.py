@@ -1,6 +1,7 @@
 """Bytes to text, for logs, tables and Benchmarks alike."""
 
 import json
+import re
 
 
 def encoding(start: bytes) -> str:

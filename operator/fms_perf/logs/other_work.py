@@ -6,9 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import lru_cache
 from typing import NamedTuple
 
-from fms_perf.logs import fields, lines, progress
+from fms_perf.logs import fields, progress
 from fms_perf.logs.scan import Scan
 
 UNEXPLAINED = "time between its timestamps"
@@ -23,7 +24,7 @@ _KINDS = {
     "compilation": r"compil|\bbuil[dt]|autotun",
 }
 _KIND = re.compile("|".join(f"({words})" for words in _KINDS.values()))
-_TRAINED = re.compile(r"""(?<![\w/])(?<!val )(?<!validation )loss['":= ]+\d|\* running training""")
+_TRAINED = re.compile(r"""loss(?<![\w/]loss)(?<!val loss)(?<!validation loss)['":= ]+\d""")
 _SUMMARY = re.compile("train_samples_per_second|train_loss")
 _TIMED = re.compile(r"\d ?(?:m?s|secs?|seconds|m|mins?|minutes|h|hours)\b|time|took|duration|elapsed|seconds")
 _LASTED = re.compile(r"(?i)(?:took|taken?|takes|\bin|after|duration|elapsed|runtime|spent)\W*$")
@@ -31,7 +32,6 @@ _NOT_SPENT = re.compile(
     r"timeout|\beta\b|remain|every|interval|limit|retry|estimat|\bwill\b|\bper\b|total|train(?:ing|_)"
 )
 _STAMP = re.compile(r"(?m)^[^\d\n{]{0,20}(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d)")
-_MOST_LINES = 5000
 
 
 class _Spent(NamedTuple):
@@ -65,7 +65,7 @@ def _in_one(scan: Scan, trained: float) -> dict[str, float]:
     for spent in _in_bars(scan):
         bars[stretch(spent.position), spent.kind] += spent.seconds
     longest = dict(bars)
-    for spent in _stated(scan.text, text):
+    for spent in _stated(scan.text):
         key = stretch(spent.position), spent.kind
         longest[key] = max(longest.get(key, 0), spent.seconds)
     seconds: dict[str, float] = defaultdict(float)
@@ -85,9 +85,9 @@ def _kind(words: str) -> str | None:
 
 def _in_bars(scan: Scan) -> Iterator[_Spent]:
     bars: dict[tuple[str, int], list[progress.Reading]] = defaultdict(list)
-    for reading in progress.readings_in(scan.text):
+    for reading in scan.readings:
         # A logger's own timestamp may stand in front of the label.
-        bars[re.sub(r"\d+", "", reading.label), reading.total].append(reading)
+        bars[fields.shape(reading.label), reading.total].append(reading)
     for (label, total), readings in bars.items():
         if not progress.is_training(label):
             kind = _kind(label) or "other work"
@@ -108,24 +108,31 @@ def _is_the_trainers(scan: Scan, total: int, readings: list[progress.Reading]) -
     return False
 
 
-def _stated(text: str, lowered: str) -> Iterator[_Spent]:
+def _stated(text: str) -> Iterator[_Spent]:
     """As in `eval_runtime = 0:02:20` and `Saved the checkpoint in 35 s`."""
-    text = text.replace("\r", "\n")
-    named = (match.start() for match in _KIND.finditer(lowered))
-    starts = list(dict.fromkeys(text.rfind("\n", max(0, place - fields.LONGEST), place) + 1 for place in named))
-    for position in {*starts[:_MOST_LINES], *starts[-_MOST_LINES:]}:
-        line = lines.split(lines.around(text, position))[1]
-        if not _TIMED.search(lower := line.lower()) or _TRAINED.search(lower):
-            continue
-        for field in fields.of(fields.shape(line)):
-            unit, is_clock = field.unit, ":" in line[field.place]
-            is_duration = _LASTED.search(field.label) or (unit and not is_clock)
-            if field.name.kind != "time" or not is_duration or (unit and unit.work):
-                continue
-            # A record names each value. In a sentence, the subject may stand further ahead.
-            about = field.label.lower() if "{" in line else lower[: field.place.start].rpartition("]")[2]
-            if (unit or "runtime" in about) and (kind := _kind(about)) and not _NOT_SPENT.search(about):
-                yield _Spent(position, kind, max(0, field.value(line)))
+    position = 0
+    for line in text.replace("\r", "\n").split("\n"):
+        for kind, field in _durations(fields.shape(line[: fields.LONGEST])):
+            yield _Spent(position, kind, max(0, field.value(line)))
+        position += len(line) + 1
+
+
+@lru_cache(maxsize=4096)
+def _durations(shape: str) -> list[tuple[str, fields.Field]]:
+    lower = shape.lower()
+    if _TRAINED.search(lower) or not _TIMED.search(lower) or not _KIND.search(lower):
+        return []
+    durations = []
+    for field in fields.of(shape):
+        unit, is_clock = field.unit, ":" in shape[field.place]
+        is_duration = _LASTED.search(field.label) or (unit and not is_clock)
+        # A record names each value. In a sentence, the subject may stand further ahead.
+        about = field.label.lower() if "{" in shape else lower[: field.place.start].rpartition("]")[2]
+        is_time = field.name.kind == "time" and (not unit.work if unit else "runtime" in about)
+        in_a_bar = "%|" in shape and field.place.start < shape.rfind("]")
+        if is_time and is_duration and not in_a_bar and (kind := _kind(about)) and not _NOT_SPENT.search(about):
+            durations.append((kind, field))
+    return durations
 
 
 def _span(text: str) -> float:

@@ -43,9 +43,9 @@ class Bar(NamedTuple):
     """Of its first reading."""
 
 
-def of(text: str, resumed_from: int | None = None) -> Bar | None:
+def of(of_all_bars: list[Reading], resumed_from: int | None = None) -> Bar | None:
     """The bar that has run longest. Those of evaluations, which run within it, are younger."""
-    readings = [reading for reading in readings_in(text) if is_training(reading.label)]
+    readings = [reading for reading in of_all_bars if is_training(reading.label)]
     longest = max(readings, key=lambda reading: (reading.seconds, reading.step), default=None)
     if not longest or not longest.seconds or not longest.step:
         return None

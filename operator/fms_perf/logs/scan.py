@@ -9,6 +9,7 @@ from fms_perf.logs.clues import Excerpts
 from fms_perf.logs.memory import Reading
 from fms_perf.logs.probe import MARK, Records
 from fms_perf.logs.progress import Bar
+from fms_perf.logs.progress import Reading as BarReading
 from fms_perf.logs.steps import StepLines
 from fms_perf.logs.trainer import Trainer
 from fms_perf.trial import Environment
@@ -94,8 +95,12 @@ class Scan:
         return sorted([*self._probed_steps, *self.format.series.positions])[-2:]
 
     @cached_property
+    def readings(self) -> list[BarReading]:
+        return progress.readings_in(self.text)
+
+    @cached_property
     def bar(self) -> Bar | None:
-        return progress.of(self.text, self.trainer.resumed_from or None)
+        return progress.of(self.readings, self.trainer.resumed_from or None)
 
     @cached_property
     def environment(self) -> Environment:
