@@ -27,7 +27,7 @@ _NOT_MEASURED = re.compile(
 _INCIDENTAL = re.compile(
     r"|\d+|unnamed.*|index|no|row|id|(train_)?epoch|(train_)?total_flos|date|.*timestamp|.*_at|created|updated"
     r"|(start|end)_time|(run|job|trial)(_id|_no)?|runs|pairs|seed|repeat|rep|attempt|notes?|comments?|reason|cause"
-    r"|output_dir|host|node|pod|steps|(.*_)?(diff|change|speedup|interval|verdict|std|stdev|stddev)(_.*)?|"
+    r"|probe_revision|output_dir|host|node|pod|steps|(.*_)?(diff|change|speedup|interval|verdict|std|stdev|stddev)(_.*)?|"
     + "|".join(STATUS)
 )
 _CHANGE = r"(improvement|gain|reduction|savings?|increase|decrease|drop|slowdown|regression)"

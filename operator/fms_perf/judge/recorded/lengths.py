@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from fms_perf import units
 from fms_perf.judge.measuring import figures, work
+from fms_perf.judge.measuring.projection import MEMORY_METRICS
 from fms_perf.logs.pace import FIRST_STEP
 from fms_perf.result.changes import Finding
 from fms_perf.trial import Measurement
@@ -176,7 +177,11 @@ def _alike_memory(runs: Sequence[Measurement], values: list[Values]) -> list[Fin
         for size, own in zip(reserved, values, strict=True):
             own.pop("gpu_memory", None)
             own |= {"gpu_memory": size} if size else {}
-    partial = [name for name in ("gpu_memory", "host_memory") if len({name in own for own in values}) > 1]
+    if len({run.method for run in runs if run.probed}) > 1:  # revisions of the probe count memory in other ways
+        for run, own in zip(runs, values, strict=True):
+            for name in MEMORY_METRICS if run.method != runs[0].method else ():
+                own.pop(name, None)
+    partial = [name for name in MEMORY_METRICS if len({name in own for own in values}) > 1]
     message = (
         f"Not judged, since only some of the runs give it in the same way: {', '.join(map(units.label, partial))}."
     )
