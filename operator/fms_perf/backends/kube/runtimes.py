@@ -103,9 +103,9 @@ def _beyond(wanted: Object, given: Object) -> set[str]:
 
 def _check(template: Object, pod: Object, runtime: Runtime) -> None:
     spec, own = pods.normalised(template)["spec"], runtime.pod_spec.get("containers", [{}])[0]
-    ours = {(each["mountPath"], each.get("subPath")) for each in pod["spec"]["containers"][0]["volumeMounts"]}
+    ours = {each["mountPath"] for each in pod["spec"]["containers"][0]["volumeMounts"]}
     for mount in own.get("volumeMounts", ()):
-        if (mount["mountPath"], mount.get("subPath")) not in ours or "subPathExpr" in mount:
+        if mount["mountPath"] not in ours or "subPathExpr" in mount:
             raise UsageError(f"The runtime {runtime.name} mounts {mount['mountPath']}, which trials cannot protect.")
     lost = _beyond(spec, runtime.pod_spec) - _POD_FIELDS[runtime.patch_field]
     lost |= _beyond(pods.trainer_of(template), own) - _CONTAINER_FIELDS[runtime.patch_field]
