@@ -35,6 +35,12 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if part_of[item.path] == own - 1]
 
 
+@pytest.fixture(autouse=True, scope="session")
+def trials_may_write_to_test_folders(tmp_path_factory):
+    """Many tests read what a trial's program left there. Those of confinement itself unset this."""
+    os.environ["FMS_PERF_ALLOW"] = str(tmp_path_factory.getbasetemp())
+
+
 @pytest.fixture(autouse=True)
 def no_secrets_of_other_tests():
     with redaction.separately():

@@ -20,6 +20,8 @@ LONGEST_LINE = 4000
 """A write to a pipe is atomic up to 4,096 bytes, so longer records go in pieces."""
 BEFORE_THE_MODEL = 0
 """In `pauses`, the pause before the model is loaded."""
+REAL_VOLUMES, WRITABLE_VOLUMES = "/fms-perf/real", "/fms-perf/writable"
+"""Below these, a pod has each mirrored volume under its number. The second serves to make and remove the mirror."""
 
 
 class Variable:
@@ -33,9 +35,13 @@ class Variable:
     PARENT = "FMS_PERF_PARENT"  # the process with which the trial ends
     HEARTBEAT = "FMS_PERF_HEARTBEAT"  # the file that changes for as long as fms-perf lives
     HEARTBEAT_PATIENCE = "FMS_PERF_HEARTBEAT_PATIENCE"  # in seconds
-    HOLD = "FMS_PERF_HOLD"  # 1 keeps a failed trial for debugging
+    HOLD = "FMS_PERF_HOLD"  # the seconds from its start for which a failed trial is kept for debugging
     LAUNCHER = "FMS_PERF_LAUNCHER"  # the path of fms-hf-tuning's launcher
+    MIRRORS = "FMS_PERF_MIRRORS"  # in a pod, as JSON: the trial's folder on volumes, and what is mounted of each
+    # From the user.
+    ALLOW = "FMS_PERF_ALLOW"  # the folders and hosts that a trial may change, with commas between them, or `all`
     # From the supervisor to the training processes.
+    CONFINED = "FMS_PERF_CONFINED"  # if the trial is: the address and port of its first node, and this node's rank
     SETTINGS = "FMS_PERF_SETTINGS"  # the file of the prepared settings
     CHANNEL = "FMS_PERF_CHANNEL"  # the named pipe for records
     STARTED = "FMS_PERF_STARTED"  # when the command was started

@@ -1,18 +1,24 @@
-"""The patches that protect a real job. Each fails closed."""
+"""What confinement changes in the libraries of the image."""
 
-from fmsperf.channel import read_settings
+from __future__ import annotations
+
+import os
+
 from fmsperf.patches import Patch
+from fmsperf.protocol import Variable
 
-_OF_A_REAL_JOB = {
-    "transformers.training_args": "confine_arguments",
-    "transformers.trainer": "never_resume",
-    "huggingface_hub.hf_api": "disable_uploads",
-    "wandb": "disable_wandb",
-    "mlflow.tracking._tracking_service.utils": "confine_mlflow",
-    "aim.sdk.repo_utils": "confine_aim",
-}
 PATCHES = [
-    Patch(target, f"workload.isolation:{function}", otherwise="fail")
-    for target, function in _OF_A_REAL_JOB.items()
-    if read_settings().workload["origin"]
-]
+    Patch("transformers.training_args", "confinement.resuming:overwrite_output", otherwise="fail"),
+    Patch("transformers.trainer", "confinement.resuming:never_resume", otherwise="fail"),
+    Patch("lightning.pytorch.trainer.trainer", "confinement.resuming:never_resume", otherwise="fail"),
+    Patch("pytorch_lightning.trainer.trainer", "confinement.resuming:never_resume", otherwise="fail"),
+    Patch("torch", "confinement.resuming:hide_checkpoints"),
+    Patch("torch.distributed.launcher.api", "confinement.services:launch_within_the_trial"),
+    Patch("torch.distributed.rendezvous", "confinement.services:meet_within_the_trial"),
+    Patch("certifi", "confinement.services:trust_the_gateway"),
+    Patch("huggingface_hub.hf_api", "confinement.services:skip_hub_writes"),
+    Patch("huggingface_hub.repocard", "confinement.services:do_without_model_cards"),
+    Patch("wandb", "confinement.services:disable_wandb"),
+    Patch("mlflow.tracking._tracking_service.utils", "confinement.services:keep_mlflow_local"),
+    Patch("aim.sdk.repo_utils", "confinement.services:keep_aim_local"),
+] * (Variable.CONFINED in os.environ)

@@ -12,15 +12,16 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from fmsperf import protocol
 from fmsperf.channel import ROOT, Failure, emit
+from fmsperf.confinement.trial import Confinement
 from fmsperf.phases import phases
 from fmsperf.protocol import Settings, Variable
-from fmsperf.supervisor import heartbeat
+from fmsperf.supervisor import heartbeat, leftovers
 from fmsperf.supervisor.node import Supervisor
 from fmsperf.system import environment, gpu, libraries
 from fmsperf.workload import cache, preparing
@@ -35,7 +36,7 @@ class Stopped(BaseException):
     """We were told to stop."""
 
 
-def train(settings: Settings, folder: Path, output: Output) -> int:
+def train(settings: Settings, folder: Path, tidying: ExitStack) -> int:
     workload = settings.workload
     gpus = gpu.claim(workload["gpus"])
     emit(protocol.Environment(environment={**environment.machine(), **(gpus[0].describe() if gpus else {})}))
@@ -56,7 +57,11 @@ def train(settings: Settings, folder: Path, output: Output) -> int:
         compute_capability=_compute_capability(gpus[0]) if gpus else None,
         has_flash_attention="flash-attn" in packages,
     )
+    output, confinement = Output(), Confinement()
+    tidying.callback(output.leave)
+    tidying.callback(confinement.close)
     settings, processes = preparing.prepare(settings, folder, group, output)
+    confinement.set_up(settings, processes, group)
     # The processes inherit `env`, so its tokens need not be on a disk.
     (folder / "settings.json").write_text(replace(settings, workload={**settings.workload, "env": {}}).to_json())
     os.environ.update({Variable.SETTINGS: str(folder / "settings.json"), "PYTHONUNBUFFERED": "1"})
@@ -68,7 +73,8 @@ def train(settings: Settings, folder: Path, output: Output) -> int:
     try:
         for command, variables in processes:
             try:
-                supervisor.start(command, {**os.environ, **variables, Variable.STARTED: str(time.time())})
+                env = {**os.environ, **variables, Variable.STARTED: str(time.time())}
+                supervisor.start(command, env, confinement.enter)
             except OSError as error:
                 raise Failure(f"Cannot start the command {command[0]}: {error.strerror}.") from None
         sampler.start()
@@ -80,7 +86,7 @@ def train(settings: Settings, folder: Path, output: Output) -> int:
     finally:
         supervisor.stop()
         sampler.stop()
-    report_results(settings.output)
+    report_results(settings, confinement.named_folders())
     return code
 
 
@@ -118,13 +124,13 @@ def _compute_capability(gpu: gpu.Gpu) -> int | None:
     return None if minor is None else major.value
 
 
-def _tidy(folder: Path, output: Output) -> None:
+def _tidy(folder: Path, tidying: ExitStack) -> None:
     """Removes what the trial wrote outside its scratch folder. A rehearsed save lists its folder before making it."""
     with suppress(OSError):
         for path in (folder / "to-remove").read_text().splitlines():
             if Path(path).name.startswith("fms-perf-"):
                 shutil.rmtree(path, ignore_errors=True)
-    output.leave()
+    tidying.close()
 
 
 def _stop(number: int, frame: object) -> None:
@@ -143,7 +149,7 @@ def _watch_parent(parent: int) -> None:
     signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
 
 
-def _attempt(arguments: list[str], folder: Path, output: Output) -> int:
+def _attempt(arguments: list[str], folder: Path, tidying: ExitStack) -> int:
     try:
         settings = Settings.from_json(Path(arguments[-1]).read_bytes())
         if settings.sides:
@@ -155,7 +161,7 @@ def _attempt(arguments: list[str], folder: Path, output: Output) -> int:
         _prepend("PYTHONPATH", [env.pop("PYTHONPATH", "")])
         os.environ.update(env)
         settings = replace(settings, workload={**settings.workload, "env": env})
-        return fetch(settings, folder) if arguments[0] == "--fetch" else train(settings, folder, output)
+        return fetch(settings, folder) if arguments[0] == "--fetch" else train(settings, folder, tidying)
     except Failure as failure:
         failure.report()
     except OSError as error:
@@ -173,29 +179,33 @@ def main(arguments: list[str]) -> int:
     if work:
         Path(work).mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix="trial-", dir=work)).absolute()
-    code, output, parent = None, Output(), os.environ.get(Variable.PARENT)
+    code, tidying, parent = None, ExitStack(), os.environ.get(Variable.PARENT)
+    held_until = time.monotonic() + float(os.environ.get(Variable.HOLD, 0))
+    if parent:  # A pod's processes and scratch folder go with the pod.
+        leftovers.remove_after_our_end(folder)
     try:
         for number in STOP_SIGNALS:
             signal.signal(number, _stop)
         if parent:
             threading.Thread(target=_watch_parent, args=(int(parent),), daemon=True).start()
         with heartbeat.watching_heartbeat():
-            code = _attempt(arguments, folder, output)
-        held = code and os.environ.get(Variable.HOLD) == "1"
+            code = _attempt(arguments, folder, tidying)
+        held = code and Variable.HOLD in os.environ
         if held:
             print(f"Held for debugging. The trial's files are in {folder}.", file=sys.stderr, flush=True)
         else:
             _ignore_stop_signals()
-            _tidy(folder, output)  # Before the record on which the pod is deleted.
+            _tidy(folder, tidying)  # Before the record on which the pod is deleted.
         emit(protocol.Exit(code=code))
-        while held:
-            time.sleep(1)
+        while held and time.monotonic() < held_until:
+            time.sleep(0.25)
+        _tidy(folder, tidying)
     except Stopped as stopped:
-        _tidy(folder, output)
+        _tidy(folder, tidying)
         if code is None:
             code = 128 + stopped.args[0]
             emit(protocol.Exit(code=code))
-    shutil.rmtree(folder, ignore_errors=True)
+    leftovers.remove(folder)
     if work and parent and os.getppid() != int(parent):  # Nobody else is left to remove it.
         with suppress(OSError):
             Path(work, "gate").unlink(missing_ok=True)

@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Callable
 
 from fmsperf import channel, protocol
 from fmsperf.channel import Failure, emit, note
@@ -65,10 +66,16 @@ class Supervisor:
         self._relay = threading.Thread(target=_relay_lines, args=(printed,), daemon=True)
         self._relay.start()
 
-    def start(self, command: list[str], env: dict[str, str]) -> None:
+    def start(self, command: list[str], env: dict[str, str], confine: Callable[[], None]) -> None:
         prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
         if prctl:
             prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # The workers of a launcher that dies become ours.
+
+        def before_exec() -> None:
+            confine()
+            if prctl:
+                prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+
         env = {**env, Variable.CHANNEL: str(self._path)}
         child = subprocess.Popen(
             command,
@@ -77,7 +84,7 @@ class Supervisor:
             stdout=self._output,
             stderr=self._output,
             start_new_session=True,
-            preexec_fn=(lambda: prctl(PR_SET_PDEATHSIG, signal.SIGKILL)) if prctl else None,
+            preexec_fn=before_exec,
         )
         self._children.append(child)
         if "RANK" in env and "LOCAL_RANK" in env:

@@ -41,6 +41,8 @@ def run(settings: Settings, folder: Path) -> int:
     finally:
         for side in sides:
             side.stop()
+        for side in sides:
+            side.await_end()
     return 0
 
 
@@ -51,6 +53,7 @@ class Side:
         self.has_ended = False
         self._number, self._turns, self._turn_file = number, 0, folder / f"turn-{number}"
         self._frozen: list[int] = []
+        self._is_stopping, self._freezing = False, threading.Lock()
         workload: Workload = {**shared.workload, "args": own.args, "env": own.env}
         turns: dict[str, Any] = {"pauses": own.pauses, "needs_room": own.needs_room}
         env = {name: value for name, value in os.environ.items() if name not in _OF_THE_JOB}
@@ -84,16 +87,21 @@ class Side:
             self.is_still.wait()
 
     def stop(self) -> None:
+        with self._freezing:
+            self._is_stopping = True
         self._process.terminate()
         self._wake()
+
+    def await_end(self) -> None:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(SECONDS_TO_STOP)
         self._process.kill()
         self._reader.join(1)
 
     def _wake(self) -> None:
-        frozen, self._frozen = self._frozen, []
-        _signal(frozen, signal.SIGCONT)
+        with self._freezing:
+            _signal(self._frozen, signal.SIGCONT)
+            self._frozen = []
 
     def _pass_on(self) -> None:
         assert self._process.stdout
@@ -105,8 +113,9 @@ class Side:
                 paused.add(record.rank)
                 if len(paused) >= record.world:
                     paused.clear()
-                    self._frozen = [self._process.pid, *descendants(self._process.pid)]
-                    _signal(self._frozen, signal.SIGSTOP)
+                    with self._freezing:
+                        self._frozen = [] if self._is_stopping else [self._process.pid, *descendants(self._process.pid)]
+                        _signal(self._frozen, signal.SIGSTOP)
                     self.is_still.set()
         self._write(f"{MARK}{protocol.Exit(self._process.wait()).to_json()}\n".encode())  # if it was killed
         self.has_ended = True

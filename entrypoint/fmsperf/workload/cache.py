@@ -63,14 +63,9 @@ def dataset(source: str, scratch: Path) -> str:
         except (OSError, HTTPException) as error:
             advice = "Without a route to it, put the file on a volume and name its path."
             outcome = "storage" if getattr(error, "errno", None) == errno.ENOSPC else "access"
-            raise Failure(f"Cannot fetch the dataset {without_secrets(url)}: {error}. {advice}", outcome) from None
+            raise Failure(f"Cannot fetch the dataset {url}: {error}. {advice}", outcome) from None
 
     return str(once(entry("dataset", url) or scratch / "download", download) / "rows")
-
-
-def without_secrets(address: str) -> str:
-    """An address may hold a password, or be signed."""
-    return re.sub(r"(?<=//)[^/]*@|\?.*", "", address)
 
 
 def model(workload: Workload) -> str:

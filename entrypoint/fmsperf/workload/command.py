@@ -6,14 +6,13 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from fmsperf import protocol
 from fmsperf.channel import emit
 from fmsperf.phases import phases
-from fmsperf.protocol import Settings, Workload
+from fmsperf.protocol import Settings
 from fmsperf.workload.arguments import as_flags
 from fmsperf.workload.processes import Group, Process
 
@@ -22,7 +21,7 @@ _LAUNCHERS = re.compile(r"torch\.distributed\.\w+|accelerate\.commands\.\w+|deep
 
 def processes(settings: Settings, group: Group) -> list[Process]:
     workload = settings.workload
-    command = _with_fresh_output([*workload["command"], *as_flags(workload["args"])], settings.output)
+    command = [*workload["command"], *as_flags(workload["args"])]
     if command[0] == "python":
         command[0] = sys.executable
     elif command[0].endswith(".py"):
@@ -47,37 +46,15 @@ def processes(settings: Settings, group: Group) -> list[Process]:
     return group.one_for_each(command) if is_rank else [(command, {})]
 
 
-def report_results(output: str) -> None:
+def report_results(settings: Settings, folders: list[Path]) -> None:
     """The example scripts of transformers leave their figures in all_results.json."""
-    with suppress(OSError, ValueError, AttributeError):
-        results = json.loads(Path(output, "all_results.json").read_bytes())
-        emit(
-            protocol.Metrics(metrics={key: value for key, value in results.items() if isinstance(value, (int, float))})
-        )
-
-
-def named_output(workload: Workload) -> str | None:
-    """The folder that the command was given to write to."""
-    outputs = _outputs([*workload["command"], *as_flags(workload["args"])])
-    return next((folder for _, _, folder in outputs), None)
-
-
-def _with_fresh_output(command: list[str], fresh: str) -> list[str]:
-    """An output folder that is used twice holds stale results, and checkpoints to resume from."""
-    for index, flag, _ in list(_outputs(command)):
-        command[index] = flag + fresh
-    return command
-
-
-def _outputs(command: list[str]) -> Iterator[tuple[int, str, str]]:
-    """For each word that names an output folder: its place, any flag that it begins with, and the folder."""
-    for index, word in enumerate(command):
-        if "{output_dir}" in word:
-            continue
-        if index and re.fullmatch("--output[_-]dir", command[index - 1]):
-            yield index, "", word
-        elif flag := re.match("--output[_-]dir=", word):
-            yield index, flag[0], word[flag.end() :]
+    began = Path(settings.folder, "settings.json")
+    for file in (Path(folder, "all_results.json") for folder in (settings.output, *folders)):
+        with suppress(OSError, ValueError, AttributeError):
+            if file.stat().st_mtime >= began.stat().st_mtime:
+                results = json.loads(file.read_bytes()).items()
+                emit(protocol.Metrics({key: value for key, value in results if isinstance(value, (int, float))}))
+                return
 
 
 def _write_dataset(settings: Settings) -> str:

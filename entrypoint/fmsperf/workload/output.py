@@ -7,12 +7,9 @@ import os
 import shutil
 import threading
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-WRITABLE = Path("/fms-perf/writable")
-"""A real job's volumes are read-only in a trial. The one for output is mounted again below this, under its own path."""
 PREFIX = ".fms-perf-"
 _BEAT_SECONDS = 30
 _ABANDONED_SECONDS = 900
@@ -28,10 +25,12 @@ class Output:
 
     def create(self, parent: Path, trial: str, node: int) -> Path:
         """`trial` is any text that all nodes of this trial know, and no other trial has."""
-        for other in parent.glob(f"{PREFIX}{'[0-9a-f]' * 12}"):
+        return self.occupy(parent / (PREFIX + hashlib.sha256(trial.encode()).hexdigest()[:12]), node)
+
+    def occupy(self, folder: Path, node: int) -> Path:
+        for other in {*folder.parent.glob(f"{PREFIX}{'[0-9a-f]' * 12}")} - {folder}:
             _remove_if_abandoned(other)
-        folder = parent / (PREFIX + hashlib.sha256(trial.encode()).hexdigest()[:12])
-        self._mark = folder / f"node-{node}"
+        self._mark = folder / f"node-{node}-{os.getpid()}"
         (folder / "output").mkdir(parents=True, exist_ok=True)
         self._mark.touch()
         threading.Thread(target=_keep_fresh, args=(self._mark,), daemon=True).start()
@@ -53,19 +52,15 @@ class Output:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def beside(folders: Sequence[str]) -> Path | None:
-    """The nearest place on the first folder's volume that can be written and is inside none of the folders."""
-    paths = [Path(os.path.abspath(folder)) for folder in folders]  # noqa: PTH100
-    if not paths:
-        return None
-    for place in (paths[0], *paths[0].parents):
-        outside = not any(place.is_relative_to(path) for path in paths)
-        for route in WRITABLE / place.relative_to("/"), place:
-            if outside and route.is_dir() and os.access(route, os.W_OK) and route.stat().st_dev == place.stat().st_dev:
-                return route
+def beside(folder: str) -> Path:
+    """The nearest place above it, on its volume, that can be written. Failing that, the folder itself."""
+    path = Path(os.path.abspath(folder))  # noqa: PTH100
+    for place, parent in zip((path, *path.parents), path.parents):
         if os.path.ismount(place):
             break
-    return None
+        if parent.is_dir() and os.access(parent, os.W_OK):
+            return parent
+    return path
 
 
 def _keep_fresh(mark: Path) -> None:

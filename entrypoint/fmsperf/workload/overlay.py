@@ -64,7 +64,7 @@ def _pip(options: list[str], requirements: list[str], scratch: Path) -> None:
         if "no such option" in ran.stderr:
             cause = ["the image needs pip 22.2 or later"]
         message = f"Cannot lay {', '.join(requirements)} over the image: {cause[0]}"
-        raise Failure(re.sub(r"://[^/@\s]+@", "://", message), "not-installed")
+        raise Failure(message, "not-installed")
 
 
 def _pip_program() -> list[str]:

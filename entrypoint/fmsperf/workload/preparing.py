@@ -14,8 +14,6 @@ from fmsperf.channel import ROOT, Failure, note
 from fmsperf.probe import ran
 from fmsperf.protocol import Settings, Workload
 from fmsperf.workload import cache, defaults, files, origin
-from fmsperf.workload.arguments import as_flags
-from fmsperf.workload.command import named_output
 from fmsperf.workload.command import processes as command_processes
 from fmsperf.workload.data import GENERATED, replication
 from fmsperf.workload.model import describe_default, write_default
@@ -53,13 +51,16 @@ def prepare(settings: Settings, folder: Path, group: Group, output: Output) -> t
 
     seed = workload["args"].get("seed", settings.seed)
     settings = replace(settings, folder=str(folder), prefix=sys.prefix, entrypoint=os.getpid(), seed=seed)
+    named = None if is_command else workload["args"].get("output_dir")
     if workload["origin"]:
-        settings, described["job"] = _leave_job_alone(settings, group, output)
+        described["job"] = workload["origin"]
+        workload["command"] = [origin.expanded(word) for word in workload["command"]]
+    if named and workload["origin"]:  # Confinement sees to it.
+        settings = replace(settings, output=named)
     else:
-        own = output.create(_named_storage(workload) or folder, group.name, group.node)
+        own = output.create(beside(named) if named else folder, group.name, group.node)
         settings = replace(settings, output=str(own))
-        if not is_command and workload["args"].get("output_dir") and settings.steps is None:
-            output.keep_in = Path(workload["args"]["output_dir"]).absolute()
+        output.keep_in = Path(named).absolute() if named and settings.steps is None else None
     settings = replace(settings, model=cache.model(workload) if workload["model"] else str(folder / "model"))
     if not workload["model"]:
         workload["randomWeights"] = True
@@ -101,51 +102,13 @@ def _take_config_of_pod(workload: Workload) -> None:
     workload["origin"] = workload["origin"] or f"the config {os.environ.get(origin.CONFIG_PATH, 'in the environment')}"
 
 
-def _leave_job_alone(settings: Settings, group: Group, output: Output) -> tuple[Settings, str]:
-    """Returns the job's name, with what the trial goes without."""
-    workload, folder = settings.workload, Path(settings.folder)
-    is_command = workload["trainer"] == "command"
-    command = [origin.expanded(word) for word in workload["command"]]
-    config = workload["args"]
-    if is_command:
-        command, config, workload["args"] = command + as_flags(config), origin.given_config() or {}, {}
-    folders = origin.folders(config, command)
-    storage = beside(folders)
-    settings = replace(settings, output=str(output.create(storage or folder, group.name, group.node)))
-    if folders and not storage:
-        note("scratch-output", f"There is no room beside {folders[0]}, so trials save to the pod's own disk.")
-    workload["command"], dropped_flags = origin.harmless_command(command, settings.output)
-    harmless, dropped_keys = origin.harmless_config(config, settings.output)
-    if harmless.get("cache_dir"):
-        harmless["cache_dir"] = origin.writable_cache(harmless["cache_dir"], folder / "caches" / "models")
-    if not is_command:
-        workload["args"], workload["command"] = harmless, []
-    elif config:  # A script that starts fms-hf-tuning itself.
-        (folder / "config.json").write_text(json.dumps(harmless))
-        os.environ.pop(origin.CONFIG_TEXT, None)
-        os.environ[origin.CONFIG_PATH] = str(folder / "config.json")
-    origin.confine_environment(settings.output, folder)
-    dropped = ", ".join(dict.fromkeys([*dropped_keys, *dropped_flags]))
-    return settings, str(workload["origin"]) + f", without its {dropped}" * bool(dropped)
-
-
-def _named_storage(workload: Workload) -> Path | None:
-    """Beside the output folder that a Benchmark names, or inside one that is a whole volume."""
-    is_command = workload["trainer"] == "command"
-    named = named_output(workload) if is_command else workload["args"].get("output_dir")
-    if not named:
-        return None
-    usable = not is_command or os.access(named, os.W_OK)  # A command's may be a placeholder that was never meant.
-    return beside([named]) or (Path(named).absolute() if usable else None)
-
-
 def _described(settings: Settings) -> dict[str, str]:
     workload = settings.workload
     args, dataset = workload["args"], workload["dataset"]
     words = json.dumps([workload["command"], args, workload["env"]])
     model = workload["model"] and workload["model"] + ", random weights" * workload["randomWeights"]
     model = model or describe_default(workload["modelConfig"], settings.realistic)
-    data = cache.without_secrets(dataset["source"])
+    data = dataset["source"]
     data += f", {dataset['rows']:,} rows" * (dataset["source"] == "synthetic")
     data += f" of length {dataset['length']}" * bool(dataset["length"] and dataset["source"] in GENERATED)
     data += f", replicated {dataset['replication']} times" * (float(dataset["replication"]) != 1)

@@ -2,10 +2,12 @@
 
 import fcntl
 import os
-import shutil
+import subprocess
+import sys
 import tempfile
 import time
 from contextlib import suppress
+from importlib.resources import files
 from pathlib import Path
 
 _PREFIX = "fms-perf-trial-"
@@ -21,7 +23,7 @@ class Scratch:
         fcntl.flock(self.lock, fcntl.LOCK_EX)
 
     def remove(self) -> None:
-        shutil.rmtree(self.path, ignore_errors=True)
+        _remove(self.path)
         if self.lock >= 0:
             os.close(self.lock)
         self.lock = -1
@@ -37,6 +39,15 @@ def remove_abandoned() -> None:
             lock = os.open(folder, os.O_RDONLY | os.O_NOFOLLOW)
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                shutil.rmtree(folder)
+                _remove(folder)
             finally:
                 os.close(lock)
+
+
+def _remove(folder: Path) -> None:
+    """With the processes and the other folders of a trial that could not tidy up."""
+    with suppress(OSError):
+        folder.rmdir()
+    if folder.exists():
+        command = [sys.executable, "-m", "fmsperf.supervisor.leftovers", str(folder)]
+        subprocess.run(command, cwd=str(files("fms_perf") / "entrypoint"), start_new_session=True)

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from importlib.resources import files
 from pathlib import Path
 
-from fms_perf.backends.kube import carried, heartbeat, pods, resources, runtimes, sizing, text
+from fms_perf.backends.kube import carried, heartbeat, mirrors, pods, privileges, resources, runtimes, sizing, text
 from fms_perf.backends.kube.kinds import KINDS, Kind
 from fms_perf.backends.kube.resources import Object
 from fms_perf.errors import UsageError
@@ -46,6 +46,8 @@ class Site:
     bounds: sizing.Bounds = field(default_factory=sizing.Bounds)
     node_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """By node, those that our earlier pods on it selected."""
+    as_written: bool = False
+    """The namespace admits a copied job's pod without our restrictions."""
 
 
 _UNKNOWN = Site()
@@ -99,7 +101,7 @@ def build(name: str, launch: Launch, origin: Origin, site: Site = _UNKNOWN, *, f
     }
     queued = {resources.QUEUE: spec.cluster.queue} if spec.cluster.queue else {}
     amounts = sizing.defaults(gpus, pods.stated_resources(spec.pod_template), site.bounds)
-    amounts["limits"] |= {spec.cluster.gpu_resource: gpus} if gpus else {}
+    amounts["limits"] |= spec.cluster.gpu_limits(gpus)
     values = {
         "name": name,
         "labels": labels,
@@ -107,6 +109,7 @@ def build(name: str, launch: Launch, origin: Origin, site: Site = _UNKNOWN, *, f
         "annotations": {"fms-perf.dev/variant": launch.variant.name},
         "by_hand": origin.run is None,
         "user": site.user,
+        "restricted": privileges.is_restricted(spec, as_written=site.as_written or origin.run is None),
         "copied": bool(workload.origin),
         "patience": str(heartbeat.PATIENCE),
         "resources": amounts,
@@ -127,6 +130,8 @@ def build(name: str, launch: Launch, origin: Origin, site: Site = _UNKNOWN, *, f
     pods.set_labels(pod, labels | (queued if kind.backend == "job" and not fetch else {}))
     if fetch:
         pods.drop_devices(pod)
+    else:
+        mirrors.confine(pod, workload, json.dumps(labels))
     pods.check_gpus(pod, spec.cluster.gpu_resource, gpus)
     if launch.nodes:
         pods.pin(pod, launch.nodes, site.node_labels)
