@@ -60,7 +60,7 @@ def serve(answer, tls=None, address="127.0.0.1"):
                 for part in [] if self.command == "HEAD" else [body] if isinstance(body, bytes) else body:
                     self.wfile.write(part)
 
-        do_GET = do_HEAD = do_POST = respond
+        do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = respond
 
         def log_message(self, *_):
             pass

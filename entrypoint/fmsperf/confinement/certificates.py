@@ -9,11 +9,11 @@ import base64
 import hashlib
 import ipaddress
 import os
+import re
 import secrets
 import ssl
 import tempfile
 import time
-from contextlib import suppress
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
@@ -43,21 +43,23 @@ class Authority:
         self._scratch, self._secret = scratch, 1 + secrets.randbelow(_ORDER - 1)
         self._public = b"\0\4" + b"".join(part.to_bytes(32, "big") for part in _times(self._secret))
         self._contexts: dict[tuple[str, bool], ssl.SSLContext] = {}
-        self._bundles = [ssl.get_default_verify_paths().cafile, *map(os.environ.get, VARIABLES)]
+        given = {ssl.get_default_verify_paths().cafile, *map(os.environ.get, VARIABLES)}
+        if (certifi := find_spec("certifi")) and certifi.origin:
+            given.add(str(Path(certifi.origin).with_name("cacert.pem")))
+        bundles = [Path(file) for file in given if file and os.access(file, os.R_OK) and Path(file).is_file()]
         is_authority = _extension(19, _der(0x30, b"\1\1\xff"), critical=True) + _extension(15, b"\3\2\1\6", True)
-        (scratch / "authority.pem").write_bytes(self._certificate(_NAME, _NAME, is_authority))
-        os.environ.update(dict.fromkeys(VARIABLES, str(scratch / "authority.pem")))
+        theirs = re.findall(
+            rb"(?s)-----BEGIN CERT.*?-----END CERTIFICATE-----", b"".join(map(Path.read_bytes, bundles))
+        )
+        trusted = [self._certificate(_NAME, _NAME, is_authority), *dict.fromkeys(theirs)]
+        (scratch / "authority.pem").write_bytes(b"\n".join(trusted))
+        others = [name for name, value in os.environ.items() if value in given]
+        os.environ.update(dict.fromkeys([*VARIABLES, *others], str(scratch / "authority.pem")))
 
     @cached_property
     def upstream(self) -> ssl.SSLContext:
-        context, certifi = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), find_spec("certifi")
-        context.load_default_certs()
-        for bundle in {
-            *self._bundles,
-            certifi and certifi.origin and str(Path(certifi.origin).with_name("cacert.pem")),
-        }:
-            with suppress(OSError, TypeError):
-                context.load_verify_locations(bundle)
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.load_default_certs()  # By now, that is the file above.
         return context
 
     def context_for(self, host: str, trusted: bool) -> ssl.SSLContext:

@@ -100,14 +100,16 @@ class _Conversation:
             connection.context = authority.context_for(self._host, trusted)
 
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.sni_callback = choose  # type: ignore[assignment]
+        context.sni_callback = choose
         self._client = self._stack.enter_context(context.wrap_socket(self._client, server_side=True))
 
     def _answer(self, requests: BufferedReader) -> bool:
         """Deals with one request, and tells whether another may follow."""
         head = requests.readline(2**16)
         if not (request := _REQUEST.fullmatch(head)):
-            return bool(head and self._refuse())
+            if head:
+                self._refuse()
+            return False
         head += _rest_of_head(requests)
         if _header(head, b"expect"):
             self._client.sendall(b"HTTP/1.1 100 Continue\r\n\r\n")

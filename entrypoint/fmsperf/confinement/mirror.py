@@ -15,15 +15,14 @@ import threading
 from collections import deque
 from contextlib import suppress
 from pathlib import Path
-from typing import Callable
 
 from fmsperf.channel import Failure
-from fmsperf.confinement.syscalls import Call
+from fmsperf.confinement.paths import replace_by_copy
+from fmsperf.confinement.syscalls import WRITING, Call, Handlers
 from fmsperf.protocol import REAL_VOLUMES, WRITABLE_VOLUMES, Variable
 from fmsperf.workload.output import PREFIX, Output
 
 REAL, WRITABLE = Path(REAL_VOLUMES), Path(WRITABLE_VOLUMES)
-_WRITING_CALLS = ("open", "openat", "creat", "truncate", "mkdir", "mkdirat")
 _LARGEST_COPY = 2**16
 """Scripts are copied, since Python looks for their neighbours where a link leads."""
 _MOST_ENTRIES, _MOST_IN_A_FOLDER = 2000, 300
@@ -64,12 +63,12 @@ class Mirrors:
             ]
             _open_below(starts)
 
-    def handlers(self) -> dict[str, Callable[[Call], None]]:
-        return dict.fromkeys(_WRITING_CALLS if self._volumes else (), self._on_write)
+    def handlers(self) -> Handlers:
+        return dict.fromkeys(WRITING if self._volumes else (), self._on_write)
 
     def _on_write(self, call: Call) -> None:
         with suppress(OSError), self._lock:  # The volume is read-only, so the call itself then fails.
-            _own(call.path(), files="mkdir" not in call.name, empty=call.empties())
+            _own(call.path(), files=not call.name.startswith(("mkdir", "rename")), empty=call.empties())
 
     def close(self) -> None:
         for output in self._outputs:
@@ -89,9 +88,7 @@ def _own(path: Path, files: bool, empty: bool = False, links: int = 40) -> Path:
         if not (target := place.readlink()).is_relative_to(REAL):
             return _own(place.parent.joinpath(target, *path.parts[index:]), files, empty, links - 1)
         if files:
-            copy = place.with_name(PREFIX + os.urandom(6).hex())
-            copy.touch(target.stat().st_mode) if empty else shutil.copy2(target, copy)
-            copy.replace(place)
+            replace_by_copy(place, empty)
     return place
 
 

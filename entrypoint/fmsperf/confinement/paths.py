@@ -48,3 +48,9 @@ def add_new(written: Path, real: Path) -> None:
         elif written.is_dir() and not written.is_symlink():
             for entry in list(written.iterdir()):
                 add_new(entry, real / entry.name)
+
+
+def replace_by_copy(file: Path, empty: bool) -> None:
+    copy = file.with_name(f".{os.urandom(8).hex()}")
+    copy.touch(file.stat().st_mode) if empty else shutil.copy2(file, copy)
+    copy.replace(file)

@@ -13,18 +13,20 @@ import select
 import socket
 import struct
 import threading
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Callable, NamedTuple
 
-from fmsperf.confinement.linux import call
+from fmsperf.confinement.linux import call, in_a_child
 
-_NAMES = ("audit", "seccomp", "connect", "listen", "openat", "open", "mkdirat", "mkdir", "truncate", "creat")
-_MACHINES = {
-    "x86_64": (0xC000003E, 317, 42, 50, 257, 2, 258, 83, 76, 85),
-    "aarch64": (0xC00000B7, 277, 203, 201, 56, None, 34, None, 45, None),
+_MACHINES = ("x86_64", "aarch64")
+_OTHERS = {"audit": (0xC000003E, 0xC00000B7), "seccomp": (317, 277), "connect": (42, 203), "listen": (50, 201)}
+WRITING = {
+    **{"open": (2, 0), "openat": (257, 56), "creat": (85, 0), "truncate": (76, 45), "utimensat": (280, 88)},
+    **{"chmod": (90, 0), "fchmodat": (268, 53), "link": (86, 0), "linkat": (265, 37), "mkdir": (83, 0)},
+    **{"mkdirat": (258, 34), "rename": (82, 0), "renameat": (264, 38), "renameat2": (316, 276)},
 }
+"""The calls that change what their first path names, with their numbers on each machine that has them."""
 _FLAGS_AT = {"openat": 2, "open": 1}
 _LOAD, _IF_EQUAL, _IF_ANY, _RETURN = 0x20, 0x15, 0x45, 0x06
 _ALLOW, _NOTIFY, _REFUSE = 0x7FFF0000, 0x7FC00000, 0x50000 | errno.ENOSYS
@@ -53,7 +55,7 @@ class Call(NamedTuple):
         return Path(f"/proc/{self.pid}", f"fd/{number}" if number >= 0 else "cwd")
 
     def path(self) -> Path:
-        is_at = self.name.endswith("at") and self.name != "creat"
+        is_at = self.name.endswith(("at", "at2")) and self.name != "creat"
         name = os.fsdecode(self.read(self.arguments[is_at], 4096).partition(b"\0")[0])
         return (self.descriptor() if is_at else Path(f"/proc/{self.pid}/cwd")).readlink() / name
 
@@ -62,27 +64,22 @@ class Call(NamedTuple):
         return self.name == "creat" or bool(flags & os.O_TRUNC)
 
 
+Handlers = dict[str, Callable[[Call], None]]
+
+
 class Watch:
     """A call goes ahead when its handler returns, and fails with the error that it raises."""
 
-    def __init__(self, handlers: Mapping[str, Callable[[Call], None]]) -> None:
+    def __init__(self, handlers: Handlers) -> None:
         if os.uname().machine not in _MACHINES:
             raise OSError(f"the system calls of {os.uname().machine} are not known")
-        self._numbers = dict(zip(_NAMES, _MACHINES[os.uname().machine]))
+        self._numbers = {
+            name: each[_MACHINES.index(os.uname().machine)] for name, each in {**_OTHERS, **WRITING}.items()
+        }
         self._handlers = {name: handler for name, handler in handlers.items() if self._numbers[name]}
         self._ours, self._theirs = socket.socketpair()
         self._program = b"".join(struct.pack("HBBI", *instruction) for instruction in self._instructions())
-        if not (child := os.fork()):  # An error between fork and exec would lose its reason.
-            code = errno.EINVAL
-            try:
-                self.enter()
-                code = 0
-            except OSError as error:
-                code = error.errno or code
-            finally:
-                os._exit(code)
-        if code := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
-            raise OSError(f"seccomp: {os.strerror(code)}")
+        in_a_child(self.enter)  # An error between fork and exec would lose its reason.
         threading.Thread(target=self._accept, daemon=True).start()
 
     def enter(self) -> None:
@@ -92,7 +89,7 @@ class Watch:
         listener = call("syscall", self._numbers["seccomp"], 1, _FULL_SPEED | _NEW_LISTENER, program)
         socket.send_fds(self._theirs, [b"."], [listener])
 
-    def _instructions(self) -> list[tuple[int, int, int, int | None]]:
+    def _instructions(self) -> list[tuple[int, int, int, int]]:
         program = [(_LOAD, 0, 0, 4), (_IF_EQUAL, 1, 0, self._numbers["audit"]), (_RETURN, 0, 0, _REFUSE)]
         program.append((_LOAD, 0, 0, 0))
         for name in self._handlers:

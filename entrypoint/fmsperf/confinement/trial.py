@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
+from contextlib import suppress
 from pathlib import Path
-from typing import Callable
 
 from fmsperf.channel import Failure
 from fmsperf.confinement import mirror, paths, services
 from fmsperf.confinement.connections import Connections
 from fmsperf.confinement.overlay import Overlay
-from fmsperf.confinement.syscalls import Call, Watch
+from fmsperf.confinement.syscalls import Watch
 from fmsperf.protocol import Settings, Variable
 from fmsperf.workload.arguments import as_flags
 from fmsperf.workload.processes import Group, Process
@@ -32,7 +33,6 @@ class Confinement:
         named = self._named = paths.named([*processes[0][0], *as_flags(workload["args"]), *workload["env"].values()])
         if "all" in allowed or not (workload["trainer"] == "command" or workload["origin"]):
             return  # Our own trainers write only where we tell them to.
-        handlers: dict[str, Callable[[Call], None]] = {}
         try:
             if sys.platform != "linux":
                 raise OSError("that needs Linux")
@@ -43,6 +43,7 @@ class Confinement:
                 _find_a_home(scratch)
             else:
                 self._overlay = Overlay(scratch, named, _shared(settings, allowed))
+                handlers = self._overlay.handlers()
             connections = Connections(scratch, group, [entry for entry in allowed if not entry.startswith("/")])
             self._watch = Watch({**handlers, "connect": connections.on_connect, "listen": connections.on_listen})
         except OSError as error:
@@ -83,12 +84,12 @@ def _shared(settings: Settings, allowed: list[str]) -> list[Path]:
 
 
 def _find_a_home(scratch: Path) -> None:
-    """A pod's user is often not the one that its image was built for."""
-    home = Path(os.environ.get("HOME", "/"))
-    if not os.access(home, os.W_OK):
-        os.environ["HOME"] = str(scratch / "home")
-        for folder in Path(), Path(".cache"):
-            (scratch / "home" / folder).mkdir()
-            for entry in (home / folder).glob("*") if os.access(home / folder, os.R_OK) else ():
-                if entry.name != ".cache" and (entry.name != ".local" or os.access(entry, os.W_OK)):
-                    (scratch / "home" / folder / entry.name).symlink_to(entry)
+    """A pod's user is often not the one that its image was built for, and may have no home to write in."""
+    mounted = re.search(r" (/\S+)/\.cache[/ ]", Path("/proc/self/mounts").read_text())
+    home = Path(mounted[1] if mounted and os.environ.get("HOME", "/") == "/" else os.environ.get("HOME", "/"))
+    os.environ["HOME"] = str(home if os.access(home, os.W_OK) else scratch / "home")
+    for folder in () if os.access(home, os.W_OK) else (".cache", "."):
+        (scratch / "home" / folder).mkdir(parents=True, exist_ok=True)
+        with suppress(OSError):
+            for entry in {*(home / folder).iterdir()} - {home / ".cache"}:
+                (scratch / "home" / folder / entry.name).symlink_to(entry)

@@ -49,7 +49,7 @@ def processes(settings: Settings, group: Group) -> list[Process]:
 def report_results(settings: Settings, folders: list[Path]) -> None:
     """The example scripts of transformers leave their figures in all_results.json."""
     began = Path(settings.folder, "settings.json")
-    for file in (Path(folder, "all_results.json") for folder in (settings.output, *folders)):
+    for file in (folder / "all_results.json" for folder in (Path(settings.output), *folders)):
         with suppress(OSError, ValueError, AttributeError):
             if file.stat().st_mtime >= began.stat().st_mtime:
                 results = json.loads(file.read_bytes()).items()

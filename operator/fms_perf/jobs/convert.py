@@ -78,7 +78,7 @@ def _spec(
         maps.inline(container)
     files = maps.mounted(template["spec"], trainer)
     try:
-        runs = program.of(trainer, files, source.name, is_fms=given.is_fms, vouched=bool(given.command))
+        runs = program.of(trainer, files, is_fms=given.is_fms, vouched=bool(given.command))
     except (AttributeError, TypeError, ValueError) as error:  # all else has been checked
         raise UsageError(
             f"The config that SFT_TRAINER_CONFIG_JSON_* gives is malformed: {error}. Correct it."
@@ -96,7 +96,7 @@ def _spec(
             variables["PET_NPROC_PER_NODE"] = str(shape.processes)
             variables |= {"WORLD_SIZE": str((shape.processes or 1) * shape.nodes)} if "WORLD_SIZE" in variables else {}
         workload["env"] |= variables
-    pod_template = pod.template(template, trainer, source.name, runs.outputs)
+    pod_template = pod.template(template, trainer, source.name)
     cluster: dict[str, Any] = {"gpuResource": resource} if resource else {}
     cluster |= {"originRuntime": shape.runtime} if shape.runtime else {}
     cluster["configMaps"] = maps.copies(pod_template["spec"])
