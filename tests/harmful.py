@@ -86,3 +86,8 @@ def proxy():
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server.server_address[1], asked
         server.shutdown()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as held:
+        return held.getsockname()[1]

@@ -144,7 +144,7 @@ def test_what_is_saved_lands_on_the_storage_that_the_program_names(tmp_path):
     with tempfile.TemporaryDirectory(dir="/dev/shm") as other:
         node = Node(tmp_path, {"command": ["sh", "-c", f"echo 1 >{other}/saved && stat -f -c 'blocks %b' {other}"]})
         node.ok()
-        assert f"blocks {os.statvfs(other).f_blocks}\n" in node.text and not os.listdir(other)
+        assert f"blocks {os.statvfs(other).f_blocks}\n" in node.text and not list(Path(other).iterdir())
     assert not list(Path("/dev/shm").glob(".fms-perf-*"))
 
 
@@ -184,7 +184,8 @@ with socket.create_connection(("localhost", int(os.environ["REAL"]))) as real:
     with socket.create_server(("127.0.0.1", 0)) as real:
         measured = Node(tmp_path, {"command": script(tmp_path, text)}, env={"REAL": real.getsockname()[1]}).ok()
         real.setblocking(False)
-        pytest.raises(BlockingIOError, real.accept)
+        with pytest.raises(BlockingIOError):
+            real.accept()
     assert "was not HTTP" in str(measured.notes)
 
 

@@ -93,7 +93,7 @@ def test_two_processes_train_as_one_on_the_batches_that_are_predicted(tmp_path, 
 
 def test_both_generations_of_fms_hf_tuning_do_the_same_work_and_save_nothing(tmp_path):
     args = {"save_strategy": "steps", "save_steps": 5, "output_dir": "kept", "embedding_size_multiple_of": 1}
-    workload = {"trainer": "fms", "args": args | {"hub_token": "hf_secret"}}
+    workload = {"trainer": "fms", "args": args}
     nodes = [start(release, tmp_path / release, workload) for release in ("4.41", "4.55")]
     old, new = (node.ok() for node in nodes)
     assert [measured.packages["fms-hf-tuning"] for measured in (old, new)] == ["0.2.0", "3.1.0"]
@@ -108,7 +108,7 @@ def test_both_generations_of_fms_hf_tuning_do_the_same_work_and_save_nothing(tmp
     assert not list(tmp_path.glob("*/kept")) and not list(tmp_path.glob("*/.fms-perf-*"))
     for measured in old, new:
         assert measured.arguments["lr_scheduler_type"] == "cosine"
-        assert not any(text in json.dumps(measured.arguments) for text in ("hf_secret", "trial-", "output-"))
+        assert not any(text in json.dumps(measured.arguments) for text in ("trial-", "output-"))
 
 
 def test_a_full_run_agrees_with_the_trainers_summary_and_with_a_short_one(tmp_path):

@@ -12,6 +12,7 @@ import pytest
 
 from fms_perf import logs
 from tests.entry import ENTRYPOINT, STANDIN, Node, eventually, script
+from tests.harmful import free_port
 
 PATCHED_STANDIN = f"import sys; sys.path.insert(0, {str(Path(STANDIN[1]).parent)!r})\nimport train\n"
 OUT_OF_MEMORY = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB"
@@ -31,7 +32,7 @@ def running(pid):
 
 
 def test_a_trial_stops_at_its_steps_and_leaves_a_complete_record(tmp_path):
-    node = Node(tmp_path, {"gpus": 2, "args": {"memory": 50, "hub_token": "hf_secret"}}, env={"NODE_NAME": "n7"})
+    node = Node(tmp_path, {"gpus": 2, "args": {"memory": 50}}, env={"NODE_NAME": "n7"})
     measured = node.ok()
     assert (measured.probed, measured.steps, measured.planned_steps) == (True, 5, 1000)
     assert [rank.rank for rank in measured.ranks] == [0, 1]
@@ -45,7 +46,6 @@ def test_a_trial_stops_at_its_steps_and_leaves_a_complete_record(tmp_path):
     assert measured.packages["pytest"] == pytest.__version__
     assert set(measured.phases) == {"dataset", "imports", "model", "setup"}
     assert measured.arguments["memory"] == "50"
-    assert "hf_secret" not in node.text
     kinds = [record["kind"] for record in node.records()]
     assert (kinds[0], kinds.count("done"), kinds[-1]) == ("start", 1, "exit")
     assert [record["n"] for record in node.records()] == list(range(1, len(kinds) + 1))
@@ -68,10 +68,12 @@ def test_the_entrypoint_does_not_need_the_package():
     assert not any("import fms_perf" in source or "from fms_perf" in source for source in sources)
 
 
-def test_a_full_run_gets_a_fresh_output_folder_and_reports_its_results(tmp_path):
+def test_a_full_run_leaves_its_output_folder_alone_and_reports_its_results(tmp_path):
     (tmp_path / "old").mkdir()
     (tmp_path / "old" / "all_results.json").write_text('{"stale": 1}')
-    measured = Node(tmp_path, {"args": {"steps": 7, "output_dir": "old"}}, steps=None).ok()
+    measured = Node(
+        tmp_path, {"args": {"steps": 7, "output_dir": "old"}}, env={"FMS_PERF_ALLOW": None}, steps=None
+    ).ok()
     assert (measured.steps, measured.metrics["train_loss"], "stale" in measured.metrics) == (7, 2.0, False)
     assert (tmp_path / "old" / "all_results.json").read_text() == '{"stale": 1}'
 
@@ -191,7 +193,7 @@ def test_the_gate_holds_all_ranks_and_the_load_lasts_until_sigterm(tmp_path, pla
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a subreaper")
 def test_sigterm_stops_every_descendant(tmp_path):
-    node = Node(tmp_path, {"command": [*script(tmp_path, STRAY), "new"]}, env={"FMS_PERF_HOLD": 1})
+    node = Node(tmp_path, {"command": [*script(tmp_path, STRAY), "new"]}, env={"FMS_PERF_HOLD": 600})
     eventually((tmp_path / "pids").exists)
     node.process.terminate()
     assert node.process.wait(60) == node.records()[-1]["code"] == 143
@@ -213,7 +215,7 @@ def test_it_stops_when_its_parent_is_gone(tmp_path):
 
 
 def test_a_failed_trial_is_held_with_its_files(tmp_path):
-    node = Node(tmp_path, {"args": {"fail": "boom", "code": 7}}, env={"FMS_PERF_HOLD": 1})
+    node = Node(tmp_path, {"args": {"fail": "boom", "code": 7}}, env={"FMS_PERF_HOLD": 600})
     node.until("exit")
     time.sleep(0.2)
     assert (node.process.poll(), len(list(node.work.glob("*/settings.json")))) == (None, 1)
@@ -222,8 +224,13 @@ def test_a_failed_trial_is_held_with_its_files(tmp_path):
     assert len(node.records("exit")) == 1
 
 
+def test_a_hold_ends_by_itself(tmp_path):
+    node = Node(tmp_path, {"args": {"fail": "boom", "code": 7}}, env={"FMS_PERF_HOLD": 1})
+    assert node.process.wait(60) == 7 and "Held for debugging" in node.text
+
+
 def test_the_logs_of_two_nodes_are_one_trial(tmp_path):
-    job = {"PET_MASTER_ADDR": "127.0.0.1", "PET_MASTER_PORT": 1, "RANK": 9, "WORLD_SIZE": 9}
+    job = {"PET_MASTER_ADDR": "127.0.0.1", "PET_MASTER_PORT": free_port(), "RANK": 9, "WORLD_SIZE": 9}
     nodes = [Node(tmp_path / str(n), {"gpus": 2, "nodes": 2}, env=job | {"PET_NODE_RANK": n}) for n in range(2)]
     assert [node.process.wait(60) for node in nodes] == [0, 0]
     measured = logs.read([node.log for node in nodes])

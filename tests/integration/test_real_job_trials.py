@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 import venv
 
 import pytest
@@ -17,9 +16,6 @@ from tests.integration.test_entrypoint_gpus import LAUNCHER, NVML
 
 SHOW = """
 import json, os, sys, time
-for index, word in enumerate(sys.argv):
-    if word == "--output_dir":
-        open(sys.argv[index + 1] + "/checkpoint", "w").close()
 json.dump({"argv": sys.argv[1:], "env": dict(os.environ)}, open("seen.new", "w"))
 os.rename("seen.new", "seen.json")
 time.sleep(float(os.environ.get("NAP", 0)))
@@ -45,50 +41,31 @@ def test_a_config_that_the_pod_names_is_trained_as_it_is(tmp_path, volume):
     env = {"FMS_PERF_LAUNCHER": script(tmp_path, LAUNCHER)[1], "SFT_TRAINER_CONFIG_JSON_PATH": tmp_path / "job.json"}
     measured = Node(tmp_path, {"trainer": "fms", "args": {"max_steps": 9}}, env=env).wait()
     used = seen(tmp_path)["config"]
-    assert used.items() >= (config | {"max_steps": 9}).items()
-    assert not used.keys() & {"push_to_hub", "resume_from_checkpoint", "save_strategy", "learning_rate", "optim"}
-    assert used["output_dir"].startswith(f"{volume}/.fms-perf-") and used["save_model_dir"].endswith("/output/final")
+    assert used.items() >= (config | harmful | {"max_steps": 9}).items()
+    assert not used.keys() & {"save_strategy", "learning_rate", "optim"}
     assert (measured.ran["model"], measured.ran["data"]) == ("org/real", config["training_data_path"])
 
 
-def test_a_jobs_shell_script_runs_once_with_its_variables_and_without_its_folders_and_trackers(tmp_path, volume):
-    line = (
-        f'mkdir -p {volume}/run && python {script(tmp_path, SHOW)[1]} --output_dir "{volume}/run" --rank=$RANK \\\n'
-        f"  --resume_from_checkpoint {volume}/run/checkpoint-9 --report_to wandb mlflow --push_to_hub \\\n"
-        "  --nodes $(PET_NNODES) --name '{model}' --resume 2>&1; true"
-    )
-    env = {"RANK": "$(PET_NODE_RANK)", "WANDB_MODE": "online", "SAVE_DIR": f"{volume}/run", "MLFLOW_RUN_ID": "real"}
-    Node(tmp_path, {"origin": "Job/real", "command": ["sh", "-c", line], "env": env, "gpus": 2}).wait()
+def test_a_jobs_shell_script_runs_once_as_written_with_its_variables_and_without_its_trackers(tmp_path):
+    flags = "--output_dir out --rank=$RANK --resume --nodes $(PET_NNODES) --name '{model}'"
+    env = {"RANK": "$(PET_NODE_RANK)", "WANDB_MODE": "online", "MLFLOW_RUN_ID": "real"}
+    command = ["sh", "-c", f"python {script(tmp_path, SHOW)[1]} {flags}"]
+    Node(tmp_path, {"origin": "Job/real", "command": command, "env": env, "gpus": 2}).wait()
     argv, env = seen(tmp_path).values()
-    assert argv == ["--output_dir", env["SAVE_DIR"], "--rank=0", "--nodes", "1", "--name", "{model}"]
-    assert argv[1].startswith(f"{volume}/.fms-perf-")
+    assert argv == ["--output_dir", "out", "--rank=0", "--resume", "--nodes", "1", "--name", "{model}"]
     assert (env["WANDB_MODE"], env["MLFLOW_TRACKING_URI"][:5], "MLFLOW_RUN_ID" in env) == ("disabled", "file:", False)
 
 
-@pytest.mark.parametrize("origin", ["Job/real", None])
-def test_a_trial_that_is_stopped_leaves_nothing_and_clears_what_a_killed_one_left(tmp_path, volume, origin):
+def test_our_trainers_folder_goes_when_it_is_stopped_with_what_a_killed_one_left(tmp_path, volume):
     left = volume / ".fms-perf-0123456789ab"
     (left / "output").mkdir(parents=True)
-    os.utime(left, (0, time.time() - 3600))
-    command = [*script(tmp_path, SHOW), "--output_dir", f"{volume}/run"]
-    node = Node(tmp_path, {"origin": origin, "command": command}, env={"NAP": 60})
+    os.utime(left, (0, 0))
+    env = {"FMS_PERF_LAUNCHER": script(tmp_path, SHOW)[1], "NAP": 60}
+    node = Node(tmp_path, {"trainer": "fms", "args": {"output_dir": f"{volume}/run"}}, env=env)
     eventually((tmp_path / "seen.json").exists)
-    assert list(volume.glob(".fms-perf-*/output/checkpoint"))
+    assert len(list(volume.glob(".fms-perf-*/output"))) == 1
     node.process.terminate()
     node.wait()
-
-
-def test_the_nodes_of_a_trial_share_one_folder_until_the_last_has_left(tmp_path, volume):
-    command = [*script(tmp_path, SHOW), "--output_dir", f"{volume}/run"]
-    workload = {"origin": "Job/real", "command": command, "nodes": 2}
-    meeting = {"PET_MASTER_ADDR": "trial-master-0", "PET_MASTER_PORT": 23456}
-    first = Node(tmp_path / "0", workload, env=meeting | {"PET_NODE_RANK": 0, "NAP": 60})
-    eventually((tmp_path / "0/seen.json").exists)
-    Node(tmp_path / "1", workload, env=meeting | {"PET_NODE_RANK": 1}).wait()
-    assert seen(tmp_path / "0")["argv"] == seen(tmp_path / "1")["argv"]
-    assert list(volume.glob(".fms-perf-*/output/checkpoint"))
-    first.process.terminate()
-    first.wait()
 
 
 def test_a_carried_file_is_used_only_where_the_trial_has_none(tmp_path):
@@ -196,15 +173,15 @@ def test_kill_9_leaves_no_token_in_a_temporary_folder(tmp_path):
         *tokens,
     )
     process, entrypoint = started()
+    assert not any(b"made-up-1" in path.read_bytes() for path in holders())
     os.kill(entrypoint, signal.SIGSTOP)  # stopped, so that it cannot tidy up when its parent goes
     process.kill()
+    process.wait()
     os.kill(entrypoint, signal.SIGKILL)
     process.communicate()
-    [left] = holders()
-    assert b"made-up-1" not in left.read_bytes()
+    eventually(lambda: not list(temporary.iterdir()))
 
     process, _ = started()
-    assert not left.exists()
     process.kill()
     process.communicate()
     eventually(lambda: not list(temporary.iterdir()))

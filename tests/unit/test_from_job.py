@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -54,10 +55,13 @@ def built(benchmark):
     return manifests.build("trial", Launch(Slot(variant=""), benchmark.spec, variant, 5), manifests.Origin("b", "r"))
 
 
-def writable(benchmark, volume):
+def mirrored(benchmark, volume):
+    """The paths at which the volume shows the trial's own folder. No other that the program knows can be written."""
     spec = built(benchmark).pod["spec"]
     mounts = [mount for each in spec["containers"] + spec.get("initContainers", []) for mount in each["volumeMounts"]]
-    return [mount["mountPath"] for mount in mounts if mount["name"] == volume and not mount.get("readOnly")]
+    mounts = [mount for mount in mounts if mount["name"] == volume and not mount["mountPath"].startswith("/fms-perf/")]
+    assert all(".fms-perf-" in mount.get("subPath", "") or mount["readOnly"] for mount in mounts)
+    return [mount["mountPath"] for mount in mounts if ".fms-perf-" in mount.get("subPath", "")]
 
 
 def test_a_production_job_keeps_all_but_its_image():
@@ -75,7 +79,7 @@ def test_a_production_job_keeps_all_but_its_image():
         "support",
         False,
     )
-    assert (writable(benchmark, "input"), writable(benchmark, "output")) == ([], ["/fms-perf/writable/data/output"])
+    assert (mirrored(benchmark, "input"), mirrored(benchmark, "output")) == (["/data/input"], ["/data/output"])
     assert "support-lora-config" not in json.dumps(made.objects)
     assert files.validate(yaml.safe_load(yaml.safe_dump(benchmark.document()))) == benchmark
 
@@ -94,10 +98,10 @@ def test_a_config_is_found_in_base64_or_left_for_the_pod_to_read():
     assert (encoded.spec.workload.model, encoded.spec.workload.gpus) == ("m", 0)
     on_claim = taken(job(pod(env=[{"name": "SFT_TRAINER_CONFIG_JSON_PATH", "value": "/out/config.json"}])))
     assert on_claim.spec.trainer == "fms" and "/out/config.json" in json.dumps(built(on_claim).pod)
-    assert writable(on_claim, "out") == ["/fms-perf/writable/out"]
+    assert mirrored(on_claim, "out") == ["/out"]
 
 
-def test_a_script_gets_its_config_maps_and_read_only_claims_and_never_meets_the_real_job():
+def test_a_script_gets_its_config_maps_and_mirrors_of_its_claims_but_no_sidecar():
     scripts = {"kind": "ConfigMap", "metadata": {"name": "scripts"}, "data": {"train.py": "pass", "NCCL_DEBUG": "$(x)"}}
     line = "torchrun --master_addr=real-0.svc.team --node_rank=$RANK /scripts/train.py"
     index = {"fieldRef": {"fieldPath": "metadata.annotations['batch.kubernetes.io/job-completion-index']"}}
@@ -106,12 +110,19 @@ def test_a_script_gets_its_config_maps_and_read_only_claims_and_never_meets_the_
     template["spec"]["containers"][0]["volumeMounts"].append({"name": "scripts", "mountPath": "/scripts"})
     template["spec"]["volumes"].append({"name": "scripts", "configMap": {"name": "scripts", "defaultMode": 493}})
     wipe = {"name": "wipe", "image": IMAGE, "volumeMounts": [{"name": "out", "mountPath": "/o"}]}
-    template["spec"] |= {"initContainers": [wipe], "subdomain": "svc"}
+    template["spec"] |= {
+        "initContainers": [wipe, wipe | {"name": "sync", "restartPolicy": "Always"}],
+        "subdomain": "svc",
+    }
     benchmark = taken(scripts, job(template, completionMode="Indexed", completions=2, parallelism=2))
     workload, made = benchmark.spec.workload, built(benchmark)
-    assert workload.command[2] == line.replace("real-0.svc.team", "$(MASTER_ADDR)")
-    assert (workload.env, workload.nodes, writable(benchmark, "out")) == ({"RANK": "$(PET_NODE_RANK)"}, 2, [])
-    assert "real-0" not in json.dumps(made.objects) and made.pod["spec"]["subdomain"] == "trial"
+    assert workload.command[2] == line
+    assert (workload.env, workload.nodes, mirrored(benchmark, "out")) == (
+        {"RANK": "$(PET_NODE_RANK)"},
+        2,
+        ["/out", "/o"],
+    )
+    assert "real-0" not in json.dumps(made.pod) and made.pod["spec"]["subdomain"] == "trial"
     assert {"name": "NCCL_DEBUG", "value": "$$(x)"} in made.pod["spec"]["containers"][0]["env"]
     [mounted] = [volume["configMap"] for volume in made.pod["spec"]["volumes"] if volume["name"] == "scripts"]
     data = made.children[0]["data"]
@@ -154,7 +165,7 @@ def test_a_train_job_is_put_together_in_the_shape_of_each_release(field):
     )
     assert (benchmark.spec.backend_name, benchmark.metadata.namespace) == ("trainjob", "team")
     assert benchmark.spec.pod_template["spec"]["nodeSelector"] == {"gpu": "h100"}
-    assert writable(benchmark, "out") == ["/fms-perf/writable/out"]
+    assert mirrored(benchmark, "out") == ["/out"]
 
 
 def test_a_train_jobs_job_set_gives_the_command_that_its_controller_made():
@@ -168,10 +179,10 @@ def test_a_train_jobs_job_set_gives_the_command_that_its_controller_made():
         taken(train_job)
     benchmark = taken(train_job, job_set)
     assert (benchmark.spec.workload.command[2], benchmark.spec.workload.nodes) == (
-        "--rdzv_endpoint=$(MASTER_ADDR):29500",
+        command[2],
         2,
     )
-    assert writable(benchmark, "out") == ["/fms-perf/writable/out"]
+    assert mirrored(benchmark, "out") == ["/out"]
 
 
 def two_roles():
@@ -182,7 +193,6 @@ def two_roles():
 @pytest.mark.parametrize(
     ("document", "message"),
     [
-        (job(pod(command=["sh", "-c", "python t.py && aws s3 sync /out s3://models"])), "may upload .* --command"),
         (job(pod(args=["--epochs", "1"])), "image's own command"),
         (job(pod(command=["t"], volumeDevices=[{"name": "out"}])), "raw block device"),
         (two_roles(), "Worker and the Master .* differ in command"),
@@ -192,12 +202,22 @@ def two_roles():
 )
 def test_what_cannot_be_run_safely_is_refused_with_a_way_on(document, message):
     with pytest.raises(UsageError, match=message):
-        taken(document)
+        built(taken(document))
 
 
-def test_a_command_that_is_given_replaces_a_refused_one():
-    benchmark = taken(job(pod(command=["sh", "-c", "python t.py; rclone copy a b"])), command="python t.py")
-    assert benchmark.spec.workload.command == ("python", "t.py")
+def test_mounts_of_one_claim_share_a_mirror_below_all_that_may_be_written():
+    parts = {"/a": {"subPath": "team/a"}, "/b": {"subPath": "team/b/state.pt"}, "/all": {"readOnly": True}}
+    mounts = [{"name": "out", "mountPath": path, **part} for path, part in parts.items()]
+    benchmark = taken(job(pod(command=["t"], volumeMounts=mounts)))
+    assert mirrored(benchmark, "out") == ["/a", "/b"]
+    made = {mount["mountPath"]: mount for mount in built(benchmark).pod["spec"]["containers"][0]["volumeMounts"]}
+    assert re.fullmatch(r"team/\.fms-perf-\w+/output/b/state\.pt", made["/b"]["subPath"])
+    assert (made["/fms-perf/real/0"]["subPath"], made["/fms-perf/real/0"]["readOnly"]) == ("team", True)
+
+
+def test_a_claim_that_a_command_is_allowed_to_change_is_mounted_as_it_is():
+    benchmark = taken(job(pod(command=["t"])), set=["env.FMS_PERF_ALLOW=/out"])
+    assert {"name": "out", "mountPath": "/out"} in built(benchmark).pod["spec"]["containers"][0]["volumeMounts"]
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fmsperf.protocol import Variable
+from fmsperf.supervisor.tree import is_running
 from fmsperf.system.memory import descendants
 from fmsperf.workload.output import PREFIX
 
@@ -26,7 +27,7 @@ def remove(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def remove_after_our_end(folder: Path) -> None:
+def remove_after_our_end(folder: Path, parent: int) -> None:
     """Leaves a process for that, which is no child of ours, and so is neither frozen nor measured with the trial."""
     ended, _ = os.pipe()  # We hold the other end for as long as we live.
     if child := os.fork():
@@ -41,6 +42,9 @@ def remove_after_our_end(folder: Path) -> None:
             os.read(0, 1)
             _kill_processes_of(folder)
             remove(folder)
+            if Variable.WORK in os.environ and not is_running(parent):  # Nobody else is left to remove that.
+                folder.with_name("gate").unlink(missing_ok=True)
+                folder.parent.rmdir()
     finally:
         os._exit(0)
 

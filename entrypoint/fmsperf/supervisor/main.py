@@ -182,7 +182,7 @@ def main(arguments: list[str]) -> int:
     code, tidying, parent = None, ExitStack(), os.environ.get(Variable.PARENT)
     held_until = time.monotonic() + float(os.environ.get(Variable.HOLD, 0))
     if parent:  # A pod's processes and scratch folder go with the pod.
-        leftovers.remove_after_our_end(folder)
+        leftovers.remove_after_our_end(folder, int(parent))
     try:
         for number in STOP_SIGNALS:
             signal.signal(number, _stop)
@@ -206,8 +206,4 @@ def main(arguments: list[str]) -> int:
             code = 128 + stopped.args[0]
             emit(protocol.Exit(code=code))
     leftovers.remove(folder)
-    if work and parent and os.getppid() != int(parent):  # Nobody else is left to remove it.
-        with suppress(OSError):
-            Path(work, "gate").unlink(missing_ok=True)
-            Path(work).rmdir()
     return code

@@ -115,7 +115,11 @@ def _described(settings: Settings) -> dict[str, str]:
     if workload["trainer"] == "command":
         # Without its options, which may hold secrets.
         program, *rest = workload["command"]
-        scripts = re.findall(r"(?<![^\s])(?:-m [\w.]+|[\w./-]+\.(?:py|sh))(?![^\s;])", " ".join(rest))
+        words_given = " ".join(workload["command"])
+        modules = re.findall(
+            r"\b(?:python[\d.]*|torchrun) (?:-\S+ ){0,9}?(-m (?!pip\b|ensurepip\b)[\w.]+)", words_given
+        )
+        scripts = list(dict.fromkeys(modules + re.findall(r"(?<![^\s])[\w./-]+\.(?:py|sh)(?![^\s;])", " ".join(rest))))
         own = "the command's own"
         return {
             "trainer": " ".join([program, *scripts[:3]]),

@@ -1,6 +1,5 @@
 import mmap
 import os
-import sqlite3
 from pathlib import Path
 
 with Path("out/model.bin").open("r+b") as file, mmap.mmap(file.fileno(), 0) as memory:
@@ -9,5 +8,3 @@ assert Path("out/model.bin").read_bytes()[:4] == b"newm"
 os.truncate("out/latest/weights", 5)
 with Path("train.log").open("a") as log:
     log.write("more\n")
-with sqlite3.connect("out/runs.db") as runs:
-    runs.execute("create table if not exists runs (loss)")

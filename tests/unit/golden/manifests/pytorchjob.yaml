@@ -73,12 +73,12 @@ spec:
               value: /fms-perf/work
             - name: HOME
               value: /fms-perf/home
-            - name: USER
-              value: fms-perf
             - name: XDG_CACHE_HOME
               value: /fms-perf/home/.cache
             - name: HF_HOME
               value: /fms-perf/home/.cache/huggingface
+            - name: USER
+              value: fms-perf
             - name: TRITON_CACHE_DIR
               value: /fms-perf/home/.cache/triton
             - name: TORCHINDUCTOR_CACHE_DIR
