@@ -95,7 +95,11 @@ class Builder:
         if device not in self._stores:
             used = [place for named in self._named for place in (*reversed(named.parents), named)]
             used = [place for place in dict.fromkeys(used) if _device(place) == device and place != Path("/")]
-            places = [place for place in (Path("/var/tmp"), *paths.caches(), *used) if _device(place) == device]
+            places = [
+                place
+                for place in (Path("/var/tmp"), Path(os.environ.get("HOME", "/"), ".cache"), *used)
+                if _device(place) == device
+            ]
             usable = next((place for place in places if used and os.access(place, os.W_OK) and place.is_dir()), None)
             self._stores[device] = usable and self._store_in(usable)
             if usable and not self._stores[device]:

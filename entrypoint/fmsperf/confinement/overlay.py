@@ -17,6 +17,7 @@ from fmsperf.channel import ROOT, note
 from fmsperf.confinement import mounts, paths
 from fmsperf.confinement.linux import call, in_a_child
 from fmsperf.confinement.syscalls import WRITING, Call, Handlers
+from fmsperf.protocol import Variable
 
 _NEW_MOUNTS, _NEW_USER = 0x20000, 0x10000000
 
@@ -78,7 +79,10 @@ class Overlay:
 
     def close(self) -> None:
         """Keeps downloads and compiled code, without which every trial would start as slowly as the first."""
-        caches = paths.caches()
+        caches, ours = (
+            paths.caches(),
+            [Path(folder).resolve() for folder in (ROOT, os.environ.get(Variable.OVERLAY)) if folder],
+        )
         for real, upper in self._layers.items():
             for cache in caches:
                 if cache.is_relative_to(real) or real.is_relative_to(cache):
@@ -87,7 +91,7 @@ class Overlay:
             for compiled in list(upper.rglob("__pycache__")):
                 package = real / compiled.parent.relative_to(upper)
                 is_installed = {"site-packages", "dist-packages"} & {*package.parts}
-                if (is_installed or package.is_relative_to(ROOT.resolve())) and os.access(package, os.W_OK):
+                if (is_installed or any(map(package.is_relative_to, ours))) and os.access(package, os.W_OK):
                     paths.add_new(compiled, package / compiled.name)
 
 

@@ -28,8 +28,13 @@ def named(texts: Iterable[str]) -> list[Path]:
 
 def caches() -> list[Path]:
     home = Path(os.path.expanduser("~"))  # noqa: PTH111
-    given = [value for name, value in os.environ.items() if re.search("_CACHE|^(HF|TORCH)_HOME$", name)]
-    usual = [home / ".cache", home / ".triton", home / ".nv"]
+    given = [value for name, value in os.environ.items() if re.search("_CACHE(_DIR|_PATH)?$|^(HF|TORCH)_HOME$", name)]
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or home / ".cache")
+    usual = [
+        home / ".triton",
+        home / ".nv",
+        *(cache / name for name in ("huggingface", "torch", "torch_extensions", "pip")),
+    ]
     usual.append(Path(tempfile.gettempdir(), f"torchinductor_{os.environ.get('USER') or home.name}"))
     folders = [path.resolve() for path in (*map(Path, given), *usual) if path.is_absolute()]
     return [folder for folder in folders if not Path.cwd().is_relative_to(folder)]
