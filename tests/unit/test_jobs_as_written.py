@@ -114,6 +114,13 @@ def test_a_train_job_can_stay_on_its_own_runtime_unless_that_does_more_than_trai
     assert made.job["spec"]["runtimeRef"]["name"] == "ours" and "TrainingRuntime" not in [
         c["kind"] for c in made.children
     ]
+    jobs = [
+        entry["trainingRuntimeSpec"]["template"]["spec"]["replicatedJobs"]
+        for entry in made.job["spec"]["runtimePatches"]
+    ]
+    dealt = [job["template"]["spec"]["template"]["spec"]["containers"][0]["volumeMounts"] for [job] in jobs]
+    assert all(len({mount["name"] for mount in mounts}) == len(mounts) for mounts in dealt)
+    assert all(any(mount in mounts for mounts in dealt) for mount in made.pod["spec"]["containers"][0]["volumeMounts"])
     fetcher = {"name": "model-initializer", "template": {"spec": {"template": pod()}}}
     with pytest.raises(UsageError, match="would also run its model-initializer"):
         on_its_runtime(runtime_of(template, fetcher))

@@ -4,7 +4,9 @@ A TrainJob cannot set all of a pod. Its container is restarted after a failure, 
 to, and it has no deadline, so the heartbeat alone ends it when we are gone.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Literal
 
 from fms_perf.backends.kube import pods
@@ -63,21 +65,29 @@ def train_job(job: Object, pod: Object, template: Object, runtime: Runtime) -> O
         "env": trainer["env"],
         "resourcesPerNode": trainer.get("resources", {}),
     }
-    patch = _patch(pod, runtime.patch_field)
-    if runtime.patch_field == "podTemplateOverrides":
-        entry = {"targetJobs": [{"name": _NODE}], **patch}
-    else:
-        jobs = [{"name": _NODE, "template": {"spec": {"template": patch}}}]
-        entry = {
-            "manager": "fms-perf.dev/trial",
-            "trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": jobs}}},
-        }
+    patches = _dealt(_patch(pod, runtime.patch_field))
     spec = {
         "runtimeRef": job["spec"]["runtimeRef"] | {"kind": runtime.kind, "name": runtime.name},
         "trainer": job["spec"]["trainer"] | container,
-        runtime.patch_field: [entry],
+        runtime.patch_field: [_entry(patch, number, runtime.patch_field) for number, patch in enumerate(patches)],
     }
     return job | {"spec": spec}
+
+
+def _entry(patch: Object, number: int, patch_field: PatchField) -> Object:
+    if patch_field == "podTemplateOverrides":
+        return {"targetJobs": [{"name": _NODE}], **patch}
+    job_set = {"spec": {"replicatedJobs": [{"name": _NODE, "template": {"spec": {"template": patch}}}]}}
+    return {"manager": "fms-perf.dev/trial" + f"-{number}" * bool(number), "trainingRuntimeSpec": {"template": job_set}}
+
+
+def _dealt(patch: Object) -> list[Object]:
+    """One patch may mount a volume only once. The controller puts several together."""
+    trainer, by_volume = patch["spec"]["containers"][0], defaultdict(list)
+    for mount in trainer["volumeMounts"]:
+        by_volume[mount["name"]].append(mount)
+    trainer["volumeMounts"], *rest = ([*filter(None, mounts)] for mounts in zip_longest(*by_volume.values()))
+    return [patch, *({"spec": {"containers": [{"name": _NODE, "volumeMounts": mounts}]}} for mounts in rest)]
 
 
 def _patch(pod: Object, patch_field: PatchField) -> Object:
