@@ -6,7 +6,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from fms_perf.backends.kube import creation, job, manifests
+from fms_perf.backends.kube import creation, diagnosis, job, manifests
 from fms_perf.backends.kube.kinds import KINDS
 from fms_perf.errors import RunError
 from fms_perf.plan.launch import Launch
@@ -45,6 +45,17 @@ def test_every_wait_has_an_end_and_a_reason(monkeypatch, tmp_path, events, unsch
     minute = minutes
     with pytest.raises(RunError, match=reason):
         followed.state()
+
+
+def test_an_init_container_speaks_for_itself_and_for_the_image_that_it_shares():
+    def obstacle(state, image="i"):
+        spec = {"containers": [{"name": "t", "image": "i"}], "initContainers": [{"name": "c", "image": image}]}
+        status = {"initContainerStatuses": [{"name": "c", "image": image, "state": state}]}
+        return diagnosis.unstarted({"spec": spec | {"nodeName": "n"}, "status": status}, "t", [])
+
+    assert obstacle({"terminated": {"exitCode": 1, "message": "No room.\n"}}).message.endswith("on n. No room.")
+    unpulled = {"waiting": {"reason": "ErrImagePull"}}
+    assert (obstacle(unpulled).outcome, obstacle(unpulled, "other").outcome) == ("image-not-pulled", None)
 
 
 def test_a_job_that_never_finishes_being_deleted_is_named(monkeypatch):

@@ -144,7 +144,10 @@ class KubeBackend:
         return Site(user=user, bounds=bounds, node_labels=self._node_labels)
 
     def _site(self, chosen: Choice) -> Site:
-        return dataclasses.replace(self._namespace, backend=chosen.backend, runtime=chosen.runtime)
+        as_written = chosen.as_written and not self._owners  # a Benchmark's author may have no right to that
+        return dataclasses.replace(
+            self._namespace, backend=chosen.backend, runtime=chosen.runtime, as_written=as_written
+        )
 
     def _oversized(self, pod: Object) -> bool:
         """The list of nodes can be long, so it is read again only when it says no."""

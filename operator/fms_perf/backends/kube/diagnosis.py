@@ -121,11 +121,17 @@ def unscheduled(pod: Object, events: list[Object], *, oversized: bool, autoscale
     return Obstacle("waiting" if reasons else "starting", reasons)
 
 
+def _has_the_trainers_image(pod: Object, name: str, trainer: str) -> bool:
+    images = {each["name"]: each["image"] for each in pod["spec"]["containers"] + pod["spec"].get("initContainers", [])}
+    return bool(images.get(name) == images[trainer])
+
+
 def unstarted(pod: Object, container: str, events: list[Object]) -> Obstacle:
     """What holds up a pod that has a node."""
     node = pod["spec"]["nodeName"]
     if failed := _failed_init(pod):
-        return Obstacle("starting", f"The init container {failed['name']} failed on {node}. Check podTemplate.", 2)
+        last_words = failed["state"]["terminated"].get("message", "").strip()[-500:] or "Check podTemplate."
+        return Obstacle("starting", f"The init container {failed['name']} failed on {node}. {last_words}", 2)
     for status in statuses(pod, "initContainerStatuses") + statuses(pod):
         state = status.get("state", {})
         details = state.get("waiting") or state.get("terminated") or {}
@@ -140,7 +146,9 @@ def unstarted(pod: Object, container: str, events: list[Object]) -> Obstacle:
             tries = sum(event.get("count") or 1 for event in failures)
             lasting = tries >= 3 or _FOR_GOOD.search(cause) or reason in ("InvalidImageName", "ErrImageNeverPull")
             text = f"{node} cannot pull {status['image']}: {cause}. Check the name and podTemplate's imagePullSecrets."
-            outcome: Outcome | None = "image-not-pulled" if status["name"] == container else None
+            outcome: Outcome | None = (
+                "image-not-pulled" if _has_the_trainers_image(pod, status["name"], container) else None
+            )
             return Obstacle("starting", text, 0 if lasting else _TO_START, outcome)
         if reason in ("CreateContainerConfigError", "CreateContainerError", "RunContainerError", "StartError"):
             advice = " Set podTemplate.spec.securityContext.runAsUser." * ("runAsNonRoot" in message)
