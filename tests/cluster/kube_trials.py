@@ -3,7 +3,7 @@
 import contextlib
 
 from fms_perf import logs
-from fms_perf.backends.kube import KubeBackend
+from fms_perf.backends.kube.backend import KubeBackend
 from fms_perf.backends.kube.client import connect
 from fms_perf.backends.kube.resources import permissions
 from fms_perf.plan.launch import Launch

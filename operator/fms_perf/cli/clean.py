@@ -28,10 +28,10 @@ def clean(
     dry_run
         Only list what would be deleted. With server, also check that it may be.
     """
-    from fms_perf.backends.kube import client, leftovers
+    from fms_perf.backends.kube import leftovers
     from fms_perf.report.text import plain
 
-    connected = client.connect(cluster.kubeconfig, cluster.context, cluster.namespace)
+    connected = cluster.connect()
     left = leftovers.find(connected, name, leftovers.Results(results))
     if not left:
         print(f"Nothing of fms-perf's is left in the namespace {plain(connected.namespace)}.", file=sys.stderr)

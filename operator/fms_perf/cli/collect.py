@@ -24,12 +24,12 @@ def collect(
     import shlex
     import sys
 
-    from fms_perf.backends.kube import client, collecting, monitoring
+    from fms_perf.backends.kube import collecting, monitoring
     from fms_perf.cli.output import show
     from fms_perf.engine.collect import combined, record
     from fms_perf.report.command import reproducing
 
-    connected = client.connect(cluster.kubeconfig, cluster.context, cluster.namespace)
+    connected = cluster.connect()
     batches = collecting.find(connected, name)
     if not batches:
         raise UsageError(

@@ -145,7 +145,6 @@ def _show(answer: Any, header: list[str], rows: list[list[str]], output: str) ->
     if output == "json":
         print(json.dumps(answer))
         return
-    from fms_perf.report import markdown, terminal
-    from fms_perf.report.blocks import Table
+    from fms_perf.report import blocks, draw
 
-    sys.stdout.write((markdown if output == "markdown" else terminal).draw([Table(header, rows)]))
+    sys.stdout.write(draw([blocks.Table(header, rows)], output))

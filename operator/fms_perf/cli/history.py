@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from cyclopts import Parameter
 
 from fms_perf.cli import options
-from fms_perf.errors import UsageError
 
 if TYPE_CHECKING:
     from fms_perf.result.model import Result
@@ -43,14 +42,9 @@ def history(
     folders = defaultdict(list)
     for run in store.find(results, name):
         folders[run.path.parent].append(run)
-    if prune_logs:
+    if age := options.seconds("--prune-logs", prune_logs):
         from fms_perf.nightly import retention
-        from fms_perf.spec.fields import seconds
 
-        try:
-            age = seconds(prune_logs)
-        except ValueError as error:
-            raise UsageError(f"--prune-logs: {error}.") from None
         deleted = sum(retention.prune_logs(folder, age) for folder in folders)
         print(f"Deleted {units.count(deleted, 'log')}.", file=sys.stderr)
     finished = {

@@ -157,16 +157,12 @@ def measured(
 @contextmanager
 def _closing(backend: "Backend") -> "Iterator[Backend]":
     """However the run ends, says what may still hold a GPU."""
-    interrupted = False
     try:
         with closing(backend):
             yield backend
-    except KeyboardInterrupt:
-        interrupted = True
-        raise
     finally:
         left = backend.left_behind()
-        if interrupted:
+        if isinstance(sys.exception(), KeyboardInterrupt):
             print(f"Interrupted. {left or 'No job is left running.'} The same command resumes.", file=sys.stderr)
         elif left:
             print(left, file=sys.stderr)

@@ -56,7 +56,7 @@ def nightly(
     from fms_perf.nightly import retention
     from fms_perf.nightly.night import Nightly
 
-    seconds = retention_seconds(keep_logs)
+    seconds = options.seconds("--keep-logs", keep_logs)
     job = Nightly(
         template=_template(replace(flags, name=flags.name or DEFAULT_NAME), filename),
         results=results,
@@ -89,15 +89,6 @@ def accept(
 
     accepted = night.accept(results / name, image)
     print(f"The baseline of {name} is now {accepted.name} ({accepted.reference}).")
-
-
-def retention_seconds(keep_logs: str | None) -> float | None:
-    from fms_perf.spec.fields import seconds
-
-    try:
-        return seconds(keep_logs) if keep_logs else None
-    except ValueError as error:
-        raise UsageError(f"--keep-logs: {error}.") from None
 
 
 def _template(flags: options.BenchmarkFlags, filename: str | None) -> "Benchmark":

@@ -44,8 +44,6 @@ def operator(
     from pydantic import ValidationError
 
     from fms_perf.backends.kube import monitoring
-    from fms_perf.backends.kube.client import connect
-    from fms_perf.cli.nightly import retention_seconds
     from fms_perf.controller.guard import Allowed, Guard
     from fms_perf.controller.worker import Settings
     from fms_perf.spec import files
@@ -60,8 +58,8 @@ def operator(
         guard = Guard(Allowed.model_validate_json(allow), results_claim)
     except ValidationError as error:
         raise UsageError(f"--allow: {files.describe(error)}") from None
-    seconds = retention_seconds(keep_logs)
-    connection = connect(cluster.kubeconfig, cluster.context, cluster.namespace)
+    seconds = options.seconds("--keep-logs", keep_logs)
+    connection = cluster.connect()
     results.mkdir(parents=True, exist_ok=True)
     if not os.access(results, os.W_OK):
         raise RunError(f"Cannot write to {results}. Outside OpenShift, set the chart's podSecurityContext.fsGroup.")

@@ -219,5 +219,14 @@ class BenchmarkFlags:
         }
 
 
+def seconds(flag: str, duration: str | None) -> float | None:
+    from fms_perf.spec import fields
+
+    try:
+        return fields.seconds(duration) if duration else None
+    except ValueError as error:
+        raise UsageError(f"{flag}: {error}.") from None
+
+
 NO_FLAGS = BenchmarkFlags()
 CURRENT_CLUSTER = ClusterFlags()

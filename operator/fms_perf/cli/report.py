@@ -39,10 +39,9 @@ def report(
     from fms_perf.cli.output import show
 
     if from_cluster:
-        from fms_perf.backends.kube.client import connect
         from fms_perf.controller.fetch import fetch
 
-        run = str(fetch(connect(cluster.kubeconfig, cluster.context, cluster.namespace), from_cluster, results))
+        run = str(fetch(cluster.connect(), from_cluster, results))
     stored = _latest(runs := store.find(results, run))
     result = stored.result()
     # A command that was refused stores no run, so the latest may not be the one that the reader expects.

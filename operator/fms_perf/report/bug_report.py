@@ -6,9 +6,9 @@ from importlib.resources import files
 
 from jinja2 import Environment, StrictUndefined
 
-from fms_perf import units
-from fms_perf.report.blocks import Block, Code, Heading, Paragraph, Table
+from fms_perf.report.blocks import Block, Code, Heading, Paragraph
 from fms_perf.report.causes import explained
+from fms_perf.report.comparisons import differing
 from fms_perf.result.cause import Setup
 from fms_perf.result.model import Result
 
@@ -24,8 +24,7 @@ def blocks(result: Result) -> Iterator[Block]:
             return
         shown = {name: pair for name, pair in setup.versions.items() if name in _IMPORTED or pair[0] != pair[1]}
         yield Heading("For a bug report")
-        rows = [(name, *(version or units.MISSING for version in pair)) for name, pair in shown.items()]
-        yield Table(("Package", "Baseline", "Candidate"), rows)
+        yield differing("Package", shown)
         if any(comparison.metrics[name].verdict == "regression" for name in _IN_A_STEP & comparison.metrics.keys()):
             yield Paragraph(
                 "This script has the job's batch shape and precision, with random weights and tokens. It was not among "

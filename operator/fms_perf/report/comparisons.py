@@ -1,6 +1,6 @@
 """The sections that every comparison has: the verdict, the metrics, the findings and what differs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from fms_perf import units
 from fms_perf.judge.measuring import differences
@@ -74,14 +74,9 @@ def _why_open(comparison: Comparison, open_: dict[str, MetricChange], where: str
     return f"{what} {doubt}. About {more} would probably settle it."
 
 
-def not_covered(result: Result) -> Iterator[Block]:
-    """One line, beside the verdict."""
+def metrics(result: Result) -> Iterator[Block]:
     if gaps := dict.fromkeys(gap for comparison in result.comparisons for gap in comparison.not_covered):
         yield Paragraph(f"Not covered: {'; '.join(gaps)}.")
-
-
-def metrics(result: Result) -> Iterator[Block]:
-    yield from not_covered(result)
     if len(result.comparisons) > IN_FULL:
         yield _overview(result.comparisons)
         return
@@ -179,7 +174,11 @@ def what_differs(result: Result) -> Iterator[Block]:
         if any(parts.values()):
             yield Heading("What differs" + f" in {comparison.candidate}" * (len(first) > 1))
         for what, changed in parts.items():
-            rows = [(name, *(units.MISSING if v is None else str(v) for v in pair)) for name, pair in changed.items()]
-            if rows:
-                suspects = sum(map(differences.is_suspect, changed)) if what == "Package" else 0
-                yield Table((what, "Baseline", "Candidate"), rows, brief=max(12, suspects))
+            if changed:
+                yield differing(what, changed)
+
+
+def differing(what: str, changed: Mapping[str, tuple[object, object]]) -> Table:
+    rows = [(name, *(units.MISSING if v is None else str(v) for v in pair)) for name, pair in changed.items()]
+    suspects = sum(map(differences.is_suspect, changed)) if what == "Package" else 0
+    return Table((what, "Baseline", "Candidate"), rows, brief=max(12, suspects))

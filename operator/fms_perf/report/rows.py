@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from fms_perf import units
-from fms_perf.judge.measuring import differences
 from fms_perf.report.blocks import Block, Bullets, Heading, Paragraph, Table
+from fms_perf.report.comparisons import differing
 from fms_perf.result.model import Result
 from fms_perf.result.table import Row, TableDiff, is_lost
 
@@ -38,9 +38,7 @@ def blocks(result: Result) -> list[Block]:
     if diff.findings:
         shown += Heading("Findings"), Bullets([f"{each.message} {each.next_step}".strip() for each in diff.findings])
     if diff.packages:
-        versions = [(name, *(version or units.MISSING for version in pair)) for name, pair in diff.packages.items()]
-        brief = max(12, sum(map(differences.is_suspect, diff.packages)))
-        shown += Heading("What differs"), Table(("Package", "Baseline", "Candidate"), versions, brief=brief)
+        shown += Heading("What differs"), differing("Package", diff.packages)
     return shown
 
 

@@ -112,7 +112,7 @@ class KubeBackend:
         return self._start(name, launch, folder)
 
     def remove(self, name: str) -> None:
-        if self._removals.expects(name):
+        if name in self._removals.live:
             self._discard(name, [JOB_RESOURCES[chosen.backend] for chosen in self._choices.values()])
             return
         for chosen in self._choices.values():
@@ -163,13 +163,13 @@ class KubeBackend:
         for earlier in self._jobs:
             self._node_labels |= earlier.node_labels()
         built = self._build(name, launch, fetch=fetch)
-        self._removals.expect(name)
+        self._removals.live.add(name)
         self._removals.finish(patient=True)
-        self._removals.expect(name)  # again, in case an earlier job of this name has just been removed
+        self._removals.live.add(name)  # again, in case an earlier job of this name has just been removed
         resource, workload, cluster = built.kind.resource, launch.workload, launch.spec.cluster
         if resource not in self._trackers:
             selector = f"{resources.OURS},{resources.RUN}={manifests.label_value(self._run)}"
-            self._trackers[resource] = Tracker(self.cluster, selector, [resource])
+            self._trackers[resource] = Tracker(self.cluster, selector, resource)
         shape = Shape(
             built.kind,
             nodes=1 if fetch else workload.nodes,
@@ -187,7 +187,7 @@ class KubeBackend:
             creation.hand_over(self.cluster, built, job)
             started = KubeJob(self._trackers[resource], job, shape, folder, self._removals)
         except creation.NotOurs:
-            self._removals.forget(name)
+            self._removals.live.discard(name)
             raise
         except (RunError, OSError, KeyboardInterrupt):  # nobody else knows of these objects yet
             if creating:
@@ -208,7 +208,7 @@ class KubeBackend:
             try:
                 self._removals.remove(name, [(resource, name)])
             except ApiError:  # what may not be deleted was not created, and the first error says more
-                self._removals.forget(name)
+                self._removals.live.discard(name)
 
 
 def pods_at_once(spec: Spec) -> int:

@@ -3,12 +3,12 @@
 import logging
 import re
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 
 from fms_perf import logs
-from fms_perf.backends.base import Job, State
+from fms_perf.backends.base import Job
+from fms_perf.backends.kube.job import wait_to_end
 from fms_perf.errors import RunError
 from fms_perf.plan.launch import Launch
 from fms_perf.report.text import plain
@@ -44,7 +44,8 @@ def fill(start: Callable[[Path], Job], launch: Launch) -> None:
         for _ in range(_ATTEMPTS):
             job = start(Path(folder))
             try:
-                state = _wait(job)
+                wait_to_end({"fetch": job})
+                state = job.state()
             finally:
                 job.remove()
             if state.outcome != "evicted":
@@ -53,13 +54,3 @@ def fill(start: Callable[[Path], Job], launch: Launch) -> None:
             read = logs.read(job.logs, exit_code=state.exit_code, outcome=state.outcome, message=state.message)
             cause = " ".join(filter(None, [read.evidence, read.advice]))
             raise RunError(f"Cannot fetch {what} into {launch.spec.cluster.cache_claim}: {cause}")
-
-
-def _wait(job: Job) -> State:
-    shown = None
-    while (state := job.state()).phase != "ended":
-        if state != shown:
-            log.info("fetch: %s %s", state.phase, plain(state.message))
-        shown = state
-        time.sleep(0.05)
-    return state

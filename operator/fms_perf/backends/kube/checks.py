@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from fms_perf.backends.kube import capacity, choice, kueue, manifests, monitoring, references, resources, sizing
 from fms_perf.backends.kube.backend import KubeBackend, pods_at_once
 from fms_perf.backends.kube.choice import Choice
-from fms_perf.backends.kube.client import ApiError, Cluster
+from fms_perf.backends.kube.client import ApiError, Cluster, tolerating
 from fms_perf.backends.kube.references import Answer, Status
 from fms_perf.backends.kube.resources import JOB_RESOURCES, Object, Resource, condition, label
 from fms_perf.clients import gpu_metrics, registry
@@ -72,12 +72,9 @@ class Checkup:
     def _namespace(self) -> Answer:
         name = self.cluster.namespace
         version = self.cluster.request("GET", "/version").get("gitVersion")
-        try:
+        with tolerating(403):  # few users may read a namespace; the next checks will tell
             if not self.cluster.get(_NAMESPACES, name):
                 return "failed", f"There is no namespace {name}.", "Choose one with -n, or create it."
-        except ApiError as error:
-            if error.status != 403:  # few users may read a namespace; the next checks will tell
-                raise
         return "ok", f"Kubernetes {version} at {self.cluster.host}, namespace {name}."
 
     def _job_kind(self) -> Answer:
@@ -205,10 +202,7 @@ def _barring_taints(node: Object, pod: Object) -> list[str]:
 
 def _unused(quota: Object) -> Object:
     """The quota, less what is in use."""
-    from kubernetes.utils import parse_quantity
-
-    used = quota.get("status", {}).get("used", {})
-    left = {
-        k: max(0, parse_quantity(v) - parse_quantity(used.get(k, 0))) for k, v in quota["spec"].get("hard", {}).items()
-    }
+    used = capacity.amounts(quota.get("status", {}).get("used"))
+    hard = capacity.amounts(quota["spec"].get("hard"))
+    left = {name: max(0, limit - used.get(name, 0)) for name, limit in hard.items()}
     return quota | {"spec": quota["spec"] | {"hard": left}}

@@ -7,7 +7,8 @@ releases in how they treat logs, watches and timeouts, and they cannot ask for a
 import json
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote, urlencode
@@ -43,6 +44,16 @@ class ApiError(RunError):
         self.status = status
 
 
+@contextmanager
+def tolerating(*statuses: int) -> Iterator[None]:
+    """Like `contextlib.suppress`, for the refusals with these statuses."""
+    try:
+        yield
+    except ApiError as error:
+        if error.status not in statuses:
+            raise
+
+
 class Cluster:
     def __init__(self, configuration: "Configuration", namespace: str, flags: Sequence[str] = ()) -> None:
         self.configuration = configuration
@@ -67,12 +78,9 @@ class Cluster:
         return self._unless_missing("GET", self.path(resource, name))
 
     def list_if_allowed(self, resource: Resource) -> list[Object] | None:
-        try:
+        with tolerating(403):
             return self.list(resource)
-        except ApiError as error:
-            if error.status != 403:
-                raise
-            return None
+        return None
 
     def list(self, resource: Resource, labels: str = "", fields: str = "") -> list[Object]:
         return self.request("GET", self.path(resource), labelSelector=labels, fieldSelector=fields)["items"] or []
@@ -140,12 +148,9 @@ class Cluster:
         return self._send("GET", path, None, query, timeout=timeout, preload=False)
 
     def _unless_missing(self, method: str, path: str, body: Object | None = None) -> Object | None:
-        try:
+        with tolerating(404):
             return self.request(method, path, body)
-        except ApiError as error:
-            if error.status != 404:
-                raise
-            return None
+        return None
 
     def _send(
         self, method: str, path: str, body: Object | None, query: dict[str, str], *, timeout: float, preload: bool

@@ -3,9 +3,7 @@
 import hashlib
 import logging
 import re
-import time
 from collections import defaultdict
-from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,16 +11,14 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from fms_perf.backends import recording
-from fms_perf.backends.base import State
 from fms_perf.backends.kube import resources
 from fms_perf.backends.kube.by_hand import TICKET, Ticket
 from fms_perf.backends.kube.client import Cluster
-from fms_perf.backends.kube.job import KubeJob, Shape
-from fms_perf.backends.kube.kinds import KINDS, Kind
+from fms_perf.backends.kube.job import KubeJob, Shape, wait_to_end
+from fms_perf.backends.kube.kinds import KINDS
 from fms_perf.backends.kube.manifests import label_value
 from fms_perf.backends.kube.resources import Object
 from fms_perf.backends.kube.tracker import Tracker
-from fms_perf.report.text import plain
 from fms_perf.spec import files
 from fms_perf.spec.benchmark import Benchmark
 from fms_perf.trial import Trial
@@ -86,8 +82,8 @@ def _batch(jobs: list[tuple[Object, Ticket]]) -> Batch:
 
 def read(cluster: Cluster, batch: Batch, folder: Path) -> list[Trial]:
     """Waits for the jobs to end, and writes their logs into the folder."""
-    kind, options = _kind(batch), batch.benchmark.spec.cluster
-    with closing(Tracker(cluster, _BY_HAND, [kind.resource])) as tracker:
+    kind, options = KINDS[batch.benchmark.spec.backend_name], batch.benchmark.spec.cluster
+    with closing(Tracker(cluster, _BY_HAND, kind.resource)) as tracker:
         jobs = [
             KubeJob(
                 tracker,
@@ -97,32 +93,16 @@ def read(cluster: Cluster, batch: Batch, folder: Path) -> list[Trial]:
             )
             for job, ticket in batch.jobs
         ]
-        _wait(jobs)
+        wait_to_end({job.name: job for job in jobs})
     return [
         recording.trial_of(job.name, ticket.slot, job, job.state(), image=ticket.image, step_limit=ticket.steps)
         for job, (_, ticket) in zip(jobs, batch.jobs, strict=True)
     ]
 
 
-def _kind(batch: Batch) -> Kind:
-    return KINDS[batch.benchmark.spec.backend_name]
-
-
-def _wait(jobs: Sequence[KubeJob]) -> None:
-    shown: dict[str, State] = {}
-    while True:
-        time.sleep(0.25)  # first, since a job that is over counts as running until its log has been read
-        states = {job.name: state for job in jobs if (state := job.state()).phase != "ended"}
-        if not states:
-            return
-        for name, state in states.items():
-            if shown.get(name) != state:
-                log.info("%s: %s %s", name, state.phase, plain(state.message))
-        shown = states
-
-
 def delete(cluster: Cluster, batch: Batch) -> None:
     """Nothing owns what was applied by hand, so each object goes by name."""
+    kind = KINDS[batch.benchmark.spec.backend_name]
     for job, ticket in batch.jobs:
-        for resource in _kind(batch).resource, *_kind(batch).children(ticket.nodes):
+        for resource in kind.resource, *kind.children(ticket.nodes):
             cluster.delete(resource, job["metadata"]["name"])

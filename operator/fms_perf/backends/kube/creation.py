@@ -4,7 +4,7 @@ import re
 import time
 
 from fms_perf.backends.kube import resources
-from fms_perf.backends.kube.client import ApiError, Cluster
+from fms_perf.backends.kube.client import ApiError, Cluster, tolerating
 from fms_perf.backends.kube.manifests import Manifests
 from fms_perf.backends.kube.resources import BY_KIND, Object, label
 from fms_perf.errors import RunError
@@ -49,12 +49,9 @@ def _create_child(cluster: Cluster, child: Object, owners: list[Object]) -> None
     resource, name = BY_KIND[child["kind"]], child["metadata"]["name"]
     deadline = time.monotonic() + _TO_GO
     while True:
-        try:
+        with tolerating(409):
             cluster.create(resource, _owned(child, owners))
             return
-        except ApiError as error:
-            if error.status != 409:
-                raise
         _require_ours(cluster.patch(resource, name, {}), child)  # an empty patch needs no further permission
         cluster.delete(resource, name)  # left by an earlier job of this name
         _wait_to_go(child, deadline)

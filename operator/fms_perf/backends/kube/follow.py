@@ -10,7 +10,7 @@ from typing import BinaryIO
 import urllib3
 
 from fms_perf import protocol
-from fms_perf.backends.kube.client import ApiError, Cluster, Unreachable
+from fms_perf.backends.kube.client import ApiError, Cluster, Unreachable, tolerating
 from fms_perf.backends.kube.resources import PODS
 from fms_perf.backends.kube.watch import Stream
 from fms_perf.errors import RunError
@@ -94,7 +94,8 @@ class Follower:
             try:
                 self._read(file, final, was_away)
                 if final and self._restartable and self.exit_code is None:
-                    self._read_previous(file, was_away)
+                    with tolerating(400):  # it has not been restarted yet, so its log was the one just read
+                        self._read(file, True, was_away, previous="true")
                 if final:
                     return
             except urllib3.exceptions.ReadTimeoutError:
@@ -110,13 +111,6 @@ class Follower:
                     return
             was_away = True
             self._stream.stopped.wait(0.2)
-
-    def _read_previous(self, file: BinaryIO, was_away: bool) -> None:
-        try:
-            self._read(file, True, was_away, previous="true")
-        except ApiError as error:
-            if error.status != 400:  # it has not been restarted yet, so its log was the one just read
-                raise
 
     def _read(self, file: BinaryIO, final: bool, was_away: bool, previous: str = "") -> None:
         path = self._stream.cluster.path(PODS, self._pod, "log")

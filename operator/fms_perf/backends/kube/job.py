@@ -2,11 +2,12 @@
 
 import logging
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from fms_perf import units
-from fms_perf.backends.base import State
+from fms_perf.backends.base import Job, State
 from fms_perf.backends.kube import diagnosis, kinds, kueue, resources
 from fms_perf.backends.kube.diagnosis import Obstacle, container_state
 from fms_perf.backends.kube.follow import Follower, epoch
@@ -14,6 +15,7 @@ from fms_perf.backends.kube.removal import Removals
 from fms_perf.backends.kube.resources import Object, Resource, condition, label
 from fms_perf.backends.kube.tracker import Tracker
 from fms_perf.errors import RunError
+from fms_perf.report.text import plain
 from fms_perf.trial import Outcome, Placement
 
 log = logging.getLogger(__name__)
@@ -301,7 +303,7 @@ class KubeJob:
         cluster = self._tracker.cluster
         if self._shape.holds and self._ended and self._ended.exit_code and not self._ended.outcome:
             self.held = True
-            self._removals.forget(self.name)
+            self._removals.live.discard(self.name)
             log.warning(
                 "Holding the failed trial and its GPUs: `oc rsh -n %s %s`. To free them: `fms-perf clean --all "
                 "--name %s`.",
@@ -316,3 +318,17 @@ class KubeJob:
             children = [(child, self.name) for child in self._shape.kind.children(self._shape.nodes)]
             self._removals.remove(self.name, [(self._shape.kind.resource, self.name), *pods, *children])
         self.removed = True
+
+
+def wait_to_end(jobs: Mapping[str, Job]) -> None:
+    """Logs each change of a job's state meanwhile, under its key."""
+    shown: dict[str, State] = {}
+    while True:
+        time.sleep(0.25)  # first, since a job that is over counts as running until its log has been read
+        states = {name: state for name, job in jobs.items() if (state := job.state()).phase != "ended"}
+        if not states:
+            return
+        for name, state in states.items():
+            if shown.get(name) != state:
+                log.info("%s: %s %s", name, state.phase, plain(state.message))
+        shown = states

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fms_perf import store
 from fms_perf.backends.kube import heartbeat, resources
-from fms_perf.backends.kube.client import ApiError, Cluster
+from fms_perf.backends.kube.client import ApiError, Cluster, tolerating
 from fms_perf.backends.kube.follow import epoch
 from fms_perf.backends.kube.kinds import ending
 from fms_perf.backends.kube.manifests import label_value
@@ -98,10 +98,7 @@ def _is_abandoned(objects: list[Object], results: Results) -> bool:
 def delete(cluster: Cluster, resource: Resource, item: Object, *, dry_run: bool) -> None:
     """That very object, and not a later one of its name."""
     options = {"propagationPolicy": "Background", "preconditions": {"uid": item["metadata"]["uid"]}}
-    try:
+    with tolerating(404, 409):
         cluster.request(
             "DELETE", cluster.path(resource, item["metadata"]["name"]), options | {"dryRun": ["All"] * dry_run}
         )
-    except ApiError as error:
-        if error.status not in (404, 409):
-            raise

@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from fms_perf.backends.kube import client
-from fms_perf.backends.kube.client import ApiError, Cluster
+from fms_perf.backends.kube.client import Cluster, tolerating
 from fms_perf.backends.kube.resources import CONFIG_MAPS, Object
 from fms_perf.clients import gpu_metrics, web
 from fms_perf.clients.prometheus import CA, Prometheus, Refused
@@ -112,9 +112,6 @@ def _thanos(cluster: Cluster) -> Prometheus:
 
 
 def _readable(cluster: Cluster, path: str) -> Object:
-    try:
+    with tolerating(403, 404):
         return cluster.request("GET", path)
-    except ApiError as error:
-        if error.status not in (403, 404):
-            raise
-        return {}
+    return {}

@@ -13,19 +13,10 @@ _NAMED = 5
 class Removals:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._live: set[str] = set()
+        self.live: set[str] = set()
+        """The jobs that may exist. Add one before creating it: a request can take effect and never be answered."""
         self._pending: list[tuple[str, Resource, str]] = []
         """The job's name, and an object of it."""
-
-    def expect(self, job: str) -> None:
-        """To be called before the job is created, since a request can take effect and never be answered."""
-        self._live.add(job)
-
-    def expects(self, job: str) -> bool:
-        return job in self._live
-
-    def forget(self, job: str) -> None:
-        self._live.discard(job)
 
     def remove(self, job: str, objects: Sequence[tuple[Resource, str]]) -> None:
         """The job comes first. What a server that is away cannot delete now is left for `finish`."""
@@ -43,15 +34,15 @@ class Removals:
                     raise
                 del self._pending[0]
                 if resource in JOB_RESOURCES.values():
-                    self.forget(job)
+                    self.live.discard(job)
         except Unreachable:
             if patient:
                 raise
 
     def left_behind(self, benchmark: str) -> str | None:
-        if not self._live:
+        if not self.live:
             return None
-        names = sorted(self._live)
+        names = sorted(self.live)
         listed = ", ".join(names[:_NAMED]) + f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)
         command = shlex.join(["fms-perf", "clean", "--all", "--name", benchmark, *self._cluster.flags])
         return (

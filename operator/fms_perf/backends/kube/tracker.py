@@ -3,7 +3,6 @@
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterable
 from contextlib import suppress
 from typing import Protocol
 
@@ -28,7 +27,7 @@ def _key(item: Object) -> _Key:
 
 
 class Tracker:
-    def __init__(self, cluster: Cluster, selector: str, kinds: Iterable[Resource]) -> None:
+    def __init__(self, cluster: Cluster, selector: str, kind: Resource) -> None:
         self.cluster, self._selector = cluster, selector
         self.lock = threading.RLock()
         """Held while listeners are told anything."""
@@ -44,8 +43,7 @@ class Tracker:
         try:
             self._watches.append(Watch(cluster, resources.PODS, selector, self._pods_changed))
             self._watches.append(Watch(cluster, resources.EVENTS, "", self._events_changed))
-            for kind in kinds:
-                self._watches.append(Watch(cluster, kind, selector, self._jobs_changed))
+            self._watches.append(Watch(cluster, kind, selector, self._jobs_changed))
             self._watch_workloads()
         except BaseException:
             self.close()
@@ -135,11 +133,10 @@ class Tracker:
     def _events_changed(self, present: list[Object], gone: list[Object]) -> None:
         with self.lock:
             for event in gone + present:
-                self._events[event["involvedObject"].get("name", "")].pop(event["metadata"]["uid"], None)
-            for event in sorted(present, key=lambda event: event.get("lastTimestamp") or ""):
-                self._events[event["involvedObject"].get("name", "")][event["metadata"]["uid"]] = {
-                    "message": ""
-                } | event
-            for event in gone:
-                if not self._events[name := event["involvedObject"].get("name", "")]:
+                name = event["involvedObject"].get("name", "")
+                self._events[name].pop(event["metadata"]["uid"], None)
+                if not self._events[name]:
                     del self._events[name]
+            for event in sorted(present, key=lambda event: event.get("lastTimestamp") or ""):
+                name = event["involvedObject"].get("name", "")
+                self._events[name][event["metadata"]["uid"]] = {"message": ""} | event
