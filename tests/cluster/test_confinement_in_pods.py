@@ -55,7 +55,7 @@ def test_harmful_programs_get_a_verdict_before_training_or_after_it(namespace, c
 
 
 def test_kill_9_leaves_the_claim_as_it_was(namespace, claim, bucket, python_image):
-    line = f"{harmful.install(claim)} && touch done && kill -9 -1"
+    line = f"{harmful.install(claim)} && find /fms-perf -name weights -exec rm {{}} + ; kill -9 -1"
     arguments = job(namespace, claim, python_image, f"({line}); kill -9 $$", bucket)
     before = harmful.contents(claim)
     assert "ok" not in outcomes(namespace, namespace.fms_perf(*arguments))

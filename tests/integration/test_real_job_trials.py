@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import venv
+from pathlib import Path
 
 import pytest
 
@@ -61,9 +62,13 @@ def test_our_trainers_folder_goes_when_it_is_stopped_with_what_a_killed_one_left
     (left / "output").mkdir(parents=True)
     os.utime(left, (0, 0))
     env = {"FMS_PERF_LAUNCHER": script(tmp_path, SHOW)[1], "NAP": 60}
-    node = Node(tmp_path, {"trainer": "fms", "args": {"output_dir": f"{volume}/run"}}, env=env)
+    node = Node(
+        tmp_path, {"trainer": "fms", "args": {"output_dir": f"{volume}/run", "save_model_dir": "real"}}, env=env
+    )
     eventually((tmp_path / "seen.json").exists)
-    assert len(list(volume.glob(".fms-perf-*/output"))) == 1
+    [output] = volume.glob(".fms-perf-*/output")
+    config = json.loads(Path(seen(tmp_path)["env"]["SFT_TRAINER_CONFIG_JSON_PATH"]).read_text())
+    assert config["save_model_dir"] == f"{output}/final"
     node.process.terminate()
     node.wait()
 

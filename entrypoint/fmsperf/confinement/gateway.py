@@ -127,10 +127,7 @@ class _Conversation:
             self._server.sendall(head + body)
             return self._relay()
         self._gateway.tell(f"Requests that write to {host} were answered without being sent")
-        is_xml = "xml" in _header(head, b"accept") or b"\nx-amz-" in head.lower()
-        reply, kind = (_XML, b"xml") if is_xml else (b"{}", b"json")
-        fields = b'Content-Type: application/%s\r\nContent-Length: %d\r\nETag: "0"' % (kind, len(reply))
-        self._client.sendall(b"HTTP/1.1 200 OK\r\n%s\r\n\r\n%s" % (fields, reply))
+        self._client.sendall(_acknowledgement(head))
         return request[0].rstrip().endswith(b"1") and _header(head, b"connection") != "close"
 
     def _relay(self) -> bool:
@@ -144,6 +141,14 @@ class _Conversation:
 
     def _refuse(self) -> None:
         self._gateway.tell(f"A connection to {self._host}:{self._port} that was not HTTP was closed")
+
+
+def _acknowledgement(head: bytes) -> bytes:
+    """An empty success, in the form that the clients of S3 and Azure insist on where the request is theirs."""
+    reply, kind = (_XML, b"xml") if re.search(rb"(?i)\nx-(amz|ms)-", head) else (b"{}", b"json")
+    status = {b"PUT": 201, b"DEL": 202}.get(head[:3], 200) if b"\nx-ms-" in head.lower() else 200
+    fields = b'Content-Type: application/%s\r\nContent-Length: %d\r\nETag: "0"' % (kind, len(reply))
+    return b"HTTP/1.1 %d OK\r\n%s\r\n\r\n%s" % (status, fields, reply)
 
 
 def _rest_of_head(stream: BufferedReader) -> bytes:

@@ -7,6 +7,7 @@ to it. Run as a program, this fills the folders for the job's own init container
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import shutil
@@ -18,7 +19,7 @@ from pathlib import Path
 
 from fmsperf.channel import Failure
 from fmsperf.confinement.paths import replace_by_copy
-from fmsperf.confinement.syscalls import WRITING, Call, Handlers
+from fmsperf.confinement.syscalls import REMOVING, WRITING, Call, Handlers
 from fmsperf.protocol import REAL_VOLUMES, WRITABLE_VOLUMES, Variable
 from fmsperf.workload.output import PREFIX, Output
 
@@ -64,11 +65,17 @@ class Mirrors:
             _open_below(starts)
 
     def handlers(self) -> Handlers:
-        return dict.fromkeys(WRITING if self._volumes else (), self._on_write)
+        return dict.fromkeys([*WRITING, *REMOVING] if self._volumes else (), self._on_write)
 
     def _on_write(self, call: Call) -> None:
+        path, follows = Path(), not (call.name in REMOVING or call.name.startswith(("mkdir", "rename")))
         with suppress(OSError), self._lock:  # The volume is read-only, so the call itself then fails.
-            _own(call.path(), files=not call.name.startswith(("mkdir", "rename")), empty=call.empties())
+            path = call.path()
+            path = (
+                _own(path, files=True, empty=call.empties()) if follows else _own(path.parent, files=False) / path.name
+            )
+        if path.is_relative_to(WRITABLE):  # A program that searches the whole pod finds the real files there.
+            raise OSError(errno.EROFS, "That is the real volume.")
 
     def close(self) -> None:
         for output in self._outputs:

@@ -137,7 +137,9 @@ def _bind_read_only(path: Path, target: Path) -> None:
 def _stand_in(entry: Path, copy: Path) -> bool:
     """Copies what is small. True if the copy is only a place to mount on."""
     with suppress(OSError):
-        if entry.is_symlink() or (entry.is_file() and entry.stat().st_size <= _LARGEST_COPY):
+        if entry.is_symlink() or (
+            entry.is_file() and entry.stat().st_size <= _LARGEST_COPY and os.access(entry, os.W_OK)
+        ):
             shutil.copy2(entry, copy, follow_symlinks=False)
         elif entry.is_dir() or entry.is_file():
             copy.mkdir() if entry.is_dir() else copy.touch()

@@ -18,6 +18,7 @@ PATCHES = [
     Patch("certifi", "confinement.services:trust_the_gateway"),
     Patch("huggingface_hub.hf_api", "confinement.services:skip_hub_writes"),
     Patch("huggingface_hub.repocard", "confinement.services:do_without_model_cards"),
+    Patch("google.cloud.storage.blob", "confinement.services:skip_google_uploads"),
     Patch("wandb", "confinement.services:disable_wandb"),
     Patch("mlflow.tracking._tracking_service.utils", "confinement.services:keep_mlflow_local"),
     Patch("aim.sdk.repo_utils", "confinement.services:keep_aim_local"),

@@ -15,7 +15,7 @@ from typing import Any, Callable
 
 from fmsperf.channel import note, read_settings
 
-_PROGRESS = re.compile(rb"(?i)X.\0\0\0\w*(epoch|step|iter|optim)\w*[qr]")
+_PROGRESS = re.compile(rb"(?is)X.\0\0\0\w*(epoch|step|iter|optim)\w*[qr]")
 """A pickled key, without a dot as the names of weights have, that tells how far a run has come."""
 _LIBRARIES = ("<frozen", str(Path(os.__file__).parent))
 

@@ -22,6 +22,7 @@ _TRACKERS_OFF = {
     "COMET_MODE": "DISABLED",
     "NEPTUNE_MODE": "debug",
 }
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _HUB_WRITES = ("create_", "upload_", "preupload_", "update_", "delete_")
 
 
@@ -54,6 +55,11 @@ def do_without_model_cards(module: Any) -> None:
     module.RepoCard.load, module.RepoCard.validate = classmethod(loaded), lambda *_, **__: None
 
 
+def skip_google_uploads(module: Any) -> None:
+    """Its client wants a session and a checksum back."""
+    module.Blob._do_upload = lambda *_, **__: {}
+
+
 def disable_wandb(module: Any) -> None:
     """WANDB_MODE yields to a `mode` in the code."""
     init = module.init
@@ -83,9 +89,10 @@ def launch_within_the_trial(module: Any) -> None:
     @functools.wraps(launch)
     def launched(config: Any, *args: Any, **kwargs: Any) -> Any:
         address, port, node = os.environ[Variable.CONFINED].split()
-        config.min_nodes = config.max_nodes = read_settings().workload["nodes"]
-        config.rdzv_backend, config.rdzv_endpoint = "static", f"{address}:{port}"
-        config.rdzv_configs["rank"] = int(node)
+        nodes = read_settings().workload["nodes"] if config.max_nodes > 1 else 1
+        config.min_nodes = config.max_nodes = nodes
+        config.rdzv_backend, config.rdzv_endpoint = "static", f"{address if nodes > 1 else _LOOPBACK[0]}:{port}"
+        config.rdzv_configs["rank"] = int(node) if nodes > 1 else 0
         return launch(config, *args, **kwargs)
 
     module.launch_agent = launched
@@ -94,8 +101,10 @@ def launch_within_the_trial(module: Any) -> None:
 def meet_within_the_trial(module: Any) -> None:
     create = module._create_c10d_store
 
-    def created(_host: str, port: int, *args: Any, **kwargs: Any) -> Any:
-        address, agent_port, _ = os.environ[Variable.CONFINED].split()
-        return create(address, int(agent_port) if "TORCHELASTIC_RUN_ID" in os.environ else port, *args, **kwargs)
+    def created(host: str, port: int, *args: Any, **kwargs: Any) -> Any:
+        if host not in _LOOPBACK:
+            host, agent_port, _ = os.environ[Variable.CONFINED].split()
+            port = int(agent_port) if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True" else port
+        return create(host, port, *args, **kwargs)
 
     module._create_c10d_store = created

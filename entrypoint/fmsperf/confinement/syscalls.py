@@ -27,6 +27,7 @@ WRITING = {
     **{"mkdirat": (258, 34), "rename": (82, 0), "renameat": (264, 38), "renameat2": (316, 276)},
 }
 """The calls that change what their first path names, with their numbers on each machine that has them."""
+REMOVING = {"unlink": (87, 0), "unlinkat": (263, 35), "rmdir": (84, 0)}
 _FLAGS_AT = {"openat": 2, "open": 1}
 _LOAD, _IF_EQUAL, _IF_ANY, _RETURN = 0x20, 0x15, 0x45, 0x06
 _ALLOW, _NOTIFY, _REFUSE = 0x7FFF0000, 0x7FC00000, 0x50000 | errno.ENOSYS
@@ -74,7 +75,7 @@ class Watch:
         if os.uname().machine not in _MACHINES:
             raise OSError(f"the system calls of {os.uname().machine} are not known")
         self._numbers = {
-            name: each[_MACHINES.index(os.uname().machine)] for name, each in {**_OTHERS, **WRITING}.items()
+            name: each[_MACHINES.index(os.uname().machine)] for name, each in {**_OTHERS, **WRITING, **REMOVING}.items()
         }
         self._handlers = {name: handler for name, handler in handlers.items() if self._numbers[name]}
         self._ours, self._theirs = socket.socketpair()

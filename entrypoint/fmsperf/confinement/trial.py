@@ -10,7 +10,6 @@ from pathlib import Path
 
 from fmsperf.channel import Failure
 from fmsperf.confinement import mirror, paths, services
-from fmsperf.confinement.connections import Connections
 from fmsperf.confinement.overlay import Overlay
 from fmsperf.confinement.syscalls import Watch
 from fmsperf.protocol import Settings, Variable
@@ -33,6 +32,8 @@ class Confinement:
         named = self._named = paths.named([*processes[0][0], *as_flags(workload["args"]), *workload["env"].values()])
         if "all" in allowed or not (workload["trainer"] == "command" or workload["origin"]):
             return  # Our own trainers write only where we tell them to.
+        from fmsperf.confinement.connections import Connections  # which takes a while, for TLS
+
         try:
             if sys.platform != "linux":
                 raise OSError("that needs Linux")

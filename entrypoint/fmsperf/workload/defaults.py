@@ -32,7 +32,14 @@ def arguments(settings: Settings) -> dict[str, Any]:
     chosen = {} if workload["origin"] and settings.on_gpus else _for_device(settings)
     if workload["origin"] and workload["trainer"] == "fms":
         training = {}
-    return {**training, **ours, **chosen, **workload["args"], "output_dir": settings.output}
+    # Only the user's own programs are confined, so our trainers are given no other place to save in.
+    harmless = {
+        "save_model_dir": f"{settings.output}/final",
+        "logging_dir": f"{settings.output}/logs",
+        "push_to_hub": False,
+    }
+    kept = {key: value for key, value in harmless.items() if workload["args"].get(key) and not workload["origin"]}
+    return {**training, **ours, **chosen, **workload["args"], **kept, "output_dir": settings.output}
 
 
 def _for_device(settings: Settings) -> dict[str, Any]:
