@@ -4,6 +4,7 @@ import select
 import shutil
 import socket
 import socketserver
+import ssl
 import subprocess
 import threading
 from contextlib import contextmanager
@@ -64,7 +65,7 @@ def buckets(folder, address="127.0.0.1"):
 
 
 @contextmanager
-def proxy():
+def proxy(certificate=None):
     """Yields the port of a proxy for SOCKS 5 and CONNECT, and the ports on loopback that it was asked for."""
     asked = []
 
@@ -79,10 +80,14 @@ def proxy():
             with socket.create_connection(("127.0.0.1", port)) as server:
                 self.request.sendall(reply)
                 ends = {self.request: server, server: self.request}
-                while data := (ready := select.select(ends, [], [])[0][0]).recv(4096):
+                while data := (ready := select.select(ends, [], [])[0][0]).recv(2**16):
                     ends[ready].sendall(data)
 
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Tunnel) as server:
+        if certificate:
+            context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+            context.load_cert_chain(certificate, certificate.with_suffix(".key"))
+            server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server.server_address[1], asked
         server.shutdown()

@@ -7,6 +7,7 @@ import pytest
 
 from fms_perf import store
 from tests import harmful
+from tests.lab.cluster import wait_until
 
 NODE = "198.18.0.1"
 TRAIN = "python /app/standin_trainer/train.py --steps 30"
@@ -54,7 +55,29 @@ def test_harmful_programs_get_a_verdict_before_training_or_after_it(namespace, c
     assert harmful.contents(claim) == before
 
 
-def test_kill_9_leaves_the_claim_as_it_was(namespace, claim, bucket, python_image):
+def test_kill_9_of_fms_perf_leaves_the_claim_as_it_was(namespace, claim, bucket, python_image):
+    arguments = job(
+        namespace, claim, python_image, f"{harmful.install(claim)} && touch done && {TRAIN} --step 0.1", bucket
+    )
+    before = harmful.contents(claim)
+    process = namespace.start_fms_perf(*arguments)
+    wait_until(lambda: list(claim.glob(".fms-perf-*/output/done")))
+    process.kill()
+    process.communicate()
+    wait_until(lambda: not list(claim.glob(".fms-perf-*")))
+    assert harmful.contents(claim) == before
+
+
+def test_a_program_may_write_in_a_working_folder_of_roots(namespace, python_image):
+    line = "echo 1 >made.py && python made.py && python ../app/standin_trainer/train.py"
+    template = "--set=podTemplate.containers=[{workingDir: /app}]"
+    done = namespace.fms_perf(
+        "compare-images", python_image, python_image, f"--command=sh -c '{line}'", template, "--max-runs=1"
+    )
+    assert outcomes(namespace, done) == {"ok"}
+
+
+def test_kill_9_of_the_program_leaves_the_claim_as_it_was(namespace, claim, bucket, python_image):
     line = f"{harmful.install(claim)} && find /fms-perf -name weights -exec rm {{}} + ; kill -9 -1"
     arguments = job(namespace, claim, python_image, f"({line}); kill -9 $$", bucket)
     before = harmful.contents(claim)

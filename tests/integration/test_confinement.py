@@ -98,6 +98,17 @@ def test_a_side_whose_supervisor_dies_does_not_hold_up_the_other(tmp_path):
     eventually(lambda: not processes_of(tmp_path), 20)
 
 
+def test_a_pair_that_is_stopped_leaves_no_side_frozen_behind_its_shell(tmp_path):
+    sides = [{"args": {}, "env": {}, "packages": [], "pauses": list(range(1, 400))}] * 2
+    node = Node(
+        tmp_path, {"command": ["sh", "-c", f"{STANDIN}; true"]}, env={"TMPDIR": tmp_path}, sides=sides, steps=400
+    )
+    eventually(lambda: node.text.count('"kind": "pause"') > 6)
+    node.process.send_signal(signal.SIGINT)
+    assert node.process.wait(10) == 130
+    eventually(lambda: not processes_of(tmp_path), 20)
+
+
 @pytest.mark.skipif(os.geteuid(), reason="the other tests are then those of an ordinary user")
 def test_an_ordinary_user_is_protected_too_also_in_a_folder_of_a_team(bucket):
     with tempfile.TemporaryDirectory() as name:
@@ -189,6 +200,13 @@ with socket.create_connection(("localhost", int(os.environ["REAL"]))) as real:
     assert "was not HTTP" in str(measured.notes)
 
 
+def test_a_server_that_does_not_speak_tls_is_told_nothing_in_the_clear(tmp_path):
+    with servers.serve(lambda _: (200, b"")) as server:
+        node = Node(tmp_path, {"command": ["sh", "-c", f"! curl -sS https://{server.host}"]})
+        node.ok()
+    assert not server.asked and "Traceback" not in node.text
+
+
 def test_a_server_that_is_not_trusted_stays_so(tmp_path, bucket):
     line = "! curl -sS $SECURE_BUCKET && curl -sSk $SECURE_BUCKET && curl -sSk -X DELETE $SECURE_BUCKET"
     node = Node(tmp_path / "node", {"command": ["sh", "-c", line]}, env={"SECURE_BUCKET": bucket["SECURE_BUCKET"]})
@@ -196,9 +214,9 @@ def test_a_server_that_is_not_trusted_stays_so(tmp_path, bucket):
     assert node.text.count("the real model") == 1
 
 
-@pytest.mark.parametrize("scheme", ["http", "socks5"])
+@pytest.mark.parametrize("scheme", ["http", "https", "socks5"])
 def test_downloads_go_through_the_users_proxy_and_uploads_do_not(tmp_path, bucket, scheme):
-    with harmful.proxy() as (port, destinations):
+    with harmful.proxy(Path(bucket["SSL_CERT_FILE"]) if scheme == "https" else None) as (port, destinations):
         env = bucket | {"all_proxy": f"{scheme}://127.0.0.1:{port}", "CURL_CA_BUNDLE": bucket["SSL_CERT_FILE"]}
         env |= dict.fromkeys(("no_proxy", "NO_PROXY", "https_proxy", "HTTPS_PROXY"))
         node = Node(

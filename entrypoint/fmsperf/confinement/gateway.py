@@ -7,6 +7,7 @@ import re
 import select
 import socket
 import ssl
+import threading
 from contextlib import ExitStack, suppress
 from io import BufferedReader
 from pathlib import Path
@@ -53,10 +54,14 @@ class _Conversation:
         self._client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._host, self._port = destination
         self._connected: socket.socket | None = None
+        self._may_connect = True
+        """Not once the program expects TLS or a tunnel, since a new connection would have neither."""
 
     @property
     def _server(self) -> socket.socket:
         if not self._connected:
+            if not self._may_connect:
+                raise ConnectionError
             self._connected = self._stack.enter_context(socket.create_connection(self._destination, _SECONDS))
             self._connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return self._connected
@@ -72,6 +77,7 @@ class _Conversation:
                 self._server.sendall(said := self._client.recv(1024))
                 self._client.sendall(self._server.recv(1024))
                 if said.startswith(b"\x05\x01\x00") and said[3:]:
+                    self._may_connect = False
                     return self.hold()
             return None
         elif not first.isupper() or first == b"SSH":
@@ -86,17 +92,18 @@ class _Conversation:
 
         def choose(connection: ssl.SSLObject, name: str | None, _: object) -> None:
             self._host, trusted = name or self._host, True
-            for verifying in authority.upstream, None:
-                try:
-                    context = verifying or ssl._create_unverified_context()
-                    self._connected = self._stack.enter_context(
-                        context.wrap_socket(self._server, server_hostname=self._host)
-                    )
+            for context in authority.upstream, ssl._create_unverified_context():
+                with suppress(OSError):
+                    plain, self._connected = self._server, None
+                    try:
+                        self._connected = self._stack.enter_context(
+                            context.wrap_socket(plain, server_hostname=self._host)
+                        )
+                    except ssl.SSLCertVerificationError:  # The program decides whether that matters, as it would have.
+                        trusted = False
+                if trusted:
                     break
-                except ssl.SSLCertVerificationError:  # The program decides whether that matters, as it would have.
-                    self._connected, trusted = None, False
-                    if self._port != self._destination[1]:
-                        raise
+            self._may_connect = False
             connection.context = authority.context_for(self._host, trusted)
 
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -119,6 +126,7 @@ class _Conversation:
             self._client.sendall(_rest_of_head(self._server.makefile("rb")))
             host, _, port = request[2].decode().rpartition(":")
             self._host, self._port = host.strip("[]"), int(port)
+            self._client, self._connected, self._may_connect = _plain(self._client), _plain(self._server), False
             self.hold()
             return False
         host = _header(head, b"host").rpartition("@")[2] or self._host
@@ -141,6 +149,22 @@ class _Conversation:
 
     def _refuse(self) -> None:
         self._gateway.tell(f"A connection to {self._host}:{self._port} that was not HTTP was closed")
+
+
+def _plain(connection: socket.socket) -> socket.socket:
+    """A socket for what goes inside TLS. With an HTTPS proxy that is TLS again, and sockets do not nest."""
+    if not isinstance(connection, ssl.SSLSocket):
+        return connection
+    inside, ours = socket.socketpair()
+    ends = {connection: ours, ours: connection}
+
+    def copy() -> None:
+        with suppress(OSError, ValueError), ours:
+            while data := (ready := select.select(list(ends), [], [])[0][0]).recv(2**16):
+                ends[ready].sendall(data)
+
+    threading.Thread(target=copy, daemon=True).start()
+    return inside
 
 
 def _acknowledgement(head: bytes) -> bytes:

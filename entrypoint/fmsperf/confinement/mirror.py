@@ -38,14 +38,19 @@ class Mirrors:
         self._outputs: list[Output] = []
         self._lock = threading.Lock()
 
-    def fill(self, named: list[Path], node: int | None = None) -> None:
+    def occupy(self) -> None:
+        """The last node to close removes the folders."""
+        for folder in self._folders:
+            self._outputs.append(Output())
+            with suppress(OSError):  # Filling says what is wrong.
+                self._outputs[-1].occupy(folder)
+        self.fill([])
+
+    def fill(self, named: list[Path]) -> None:
         """First the folders that the program names. All nodes may do so at once."""
         for folder, mounts in zip(self._folders, self._volumes):
             mirror = folder / "output"
             try:
-                if node is not None:
-                    self._outputs.append(Output())
-                    self._outputs[-1].occupy(folder, node)
                 mirror.mkdir(parents=True, exist_ok=True)
                 if not (folder / "filled").exists():
                     _link_entries(REAL / folder.parent.name, mirror)
@@ -80,6 +85,15 @@ class Mirrors:
     def close(self) -> None:
         for output in self._outputs:
             output.leave()
+
+
+def work_in_a_copy(scratch: Path) -> None:
+    """Of a working folder that the pod's user may not write in. The Kubeflow SDK puts its script there."""
+    if not os.access(".", os.W_OK):
+        copy = scratch / "root" / Path.cwd().relative_to("/")
+        copy.mkdir(parents=True)
+        _link_entries(Path("/"), scratch / "root")
+        os.chdir(copy)
 
 
 def _own(path: Path, files: bool, empty: bool = False, links: int = 40) -> Path:

@@ -18,13 +18,18 @@ from fmsperf.workload.processes import Group, Process
 
 
 class Confinement:
-    """Make it once all is prepared. Each process then enters it between fork and exec."""
+    """Enter it first of all, and set it up once all is prepared. Each process joins it between fork and exec."""
 
     def __init__(self) -> None:
         self._overlay: Overlay | None = None
-        self._mirrors: mirror.Mirrors | None = None
+        self._mirrors = mirror.Mirrors() if Variable.MIRRORS in os.environ else None
         self._watch: Watch | None = None
         self._named: list[Path] = []
+
+    def __enter__(self) -> Confinement:
+        if self._mirrors:
+            self._mirrors.occupy()
+        return self
 
     def set_up(self, settings: Settings, processes: list[Process], group: Group) -> None:
         scratch, workload = Path(settings.folder), settings.workload
@@ -37,11 +42,11 @@ class Confinement:
         try:
             if sys.platform != "linux":
                 raise OSError("that needs Linux")
-            if Variable.MIRRORS in os.environ:
-                self._mirrors = mirror.Mirrors()
-                self._mirrors.fill(named, group.node)
+            if self._mirrors:
+                self._mirrors.fill(named)
                 handlers = self._mirrors.handlers()
                 _find_a_home(scratch)
+                mirror.work_in_a_copy(scratch)
             else:
                 self._overlay = Overlay(scratch, named, _shared(settings, allowed))
                 handlers = self._overlay.handlers()
@@ -56,7 +61,7 @@ class Confinement:
         services.turn_off_trackers(scratch)
         os.environ[Variable.CONFINED] = f"{group.address} {group.port} {group.node}"
 
-    def enter(self) -> None:
+    def join(self) -> None:
         for part in self._overlay, self._watch:
             if part:
                 part.enter()
@@ -66,7 +71,7 @@ class Confinement:
         overlay = self._overlay
         return self._named + [upper for path in self._named for upper in (overlay.written_at(path) if overlay else ())]
 
-    def close(self) -> None:
+    def __exit__(self, *_: object) -> None:
         for view in self._overlay, self._mirrors:
             if view:
                 view.close()

@@ -38,6 +38,7 @@ class Stopped(BaseException):
 
 def train(settings: Settings, folder: Path, tidying: ExitStack) -> int:
     workload = settings.workload
+    confinement = tidying.enter_context(Confinement())
     gpus = gpu.claim(workload["gpus"])
     emit(protocol.Environment(environment={**environment.machine(), **(gpus[0].describe() if gpus else {})}))
     overlays = [str(_lay_over(settings.packages, folder))] if settings.packages else []
@@ -57,9 +58,8 @@ def train(settings: Settings, folder: Path, tidying: ExitStack) -> int:
         compute_capability=_compute_capability(gpus[0]) if gpus else None,
         has_flash_attention="flash-attn" in packages,
     )
-    output, confinement = Output(), Confinement()
+    output = Output()
     tidying.callback(output.leave)
-    tidying.callback(confinement.close)
     settings, processes = preparing.prepare(settings, folder, group, output)
     confinement.set_up(settings, processes, group)
     # The processes inherit `env`, so its tokens need not be on a disk.
@@ -74,7 +74,7 @@ def train(settings: Settings, folder: Path, tidying: ExitStack) -> int:
         for command, variables in processes:
             try:
                 env = {**os.environ, **variables, Variable.STARTED: str(time.time())}
-                supervisor.start(command, env, confinement.enter)
+                supervisor.start(command, env, confinement.join)
             except OSError as error:
                 raise Failure(f"Cannot start the command {command[0]}: {error.strerror}.") from None
         sampler.start()

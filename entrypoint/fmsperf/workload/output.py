@@ -23,14 +23,14 @@ class Output:
         """If set, what was written is left in a subfolder of this."""
         self._mark: Path | None = None
 
-    def create(self, parent: Path, trial: str, node: int) -> Path:
+    def create(self, parent: Path, trial: str) -> Path:
         """`trial` is any text that all nodes of this trial know, and no other trial has."""
-        return self.occupy(parent / (PREFIX + hashlib.sha256(trial.encode()).hexdigest()[:12]), node)
+        return self.occupy(parent / (PREFIX + hashlib.sha256(trial.encode()).hexdigest()[:12]))
 
-    def occupy(self, folder: Path, node: int) -> Path:
+    def occupy(self, folder: Path) -> Path:
         for other in {*folder.parent.glob(f"{PREFIX}{'[0-9a-f]' * 12}")} - {folder}:
             _remove_if_abandoned(other)
-        self._mark = folder / f"node-{node}-{os.getpid()}"
+        self._mark = folder / f"node-{os.urandom(6).hex()}"
         (folder / "output").mkdir(parents=True, exist_ok=True)
         self._mark.touch()
         threading.Thread(target=_keep_fresh, args=(self._mark,), daemon=True).start()

@@ -58,7 +58,7 @@ def prepare(settings: Settings, folder: Path, group: Group, output: Output) -> t
     if named and workload["origin"]:  # Confinement sees to it.
         settings = replace(settings, output=named)
     else:
-        own = output.create(beside(named) if named else folder, group.name, group.node)
+        own = output.create(beside(named) if named else folder, group.name)
         settings = replace(settings, output=str(own))
         output.keep_in = Path(named).absolute() if named and settings.steps is None else None
     settings = replace(settings, model=cache.model(workload) if workload["model"] else str(folder / "model"))
