@@ -216,12 +216,11 @@ def test_a_server_that_is_not_trusted_stays_so(tmp_path, bucket):
 
 @pytest.mark.parametrize("scheme", ["http", "https", "socks5"])
 def test_downloads_go_through_the_users_proxy_and_uploads_do_not(tmp_path, bucket, scheme):
+    curl = "curl -sS --proxy-cacert $SSL_CERT_FILE $SECURE_BUCKET"
     with harmful.proxy(Path(bucket["SSL_CERT_FILE"]) if scheme == "https" else None) as (port, destinations):
         env = bucket | {"all_proxy": f"{scheme}://127.0.0.1:{port}", "CURL_CA_BUNDLE": bucket["SSL_CERT_FILE"]}
         env |= dict.fromkeys(("no_proxy", "NO_PROXY", "https_proxy", "HTTPS_PROXY"))
-        node = Node(
-            tmp_path, {"command": ["sh", "-c", "curl -sS $SECURE_BUCKET && curl -sSd a $SECURE_BUCKET"]}, env=env
-        )
+        node = Node(tmp_path, {"command": ["sh", "-c", f"{curl} && {curl} -d a"]}, env=env)
         node.ok()
     assert "the real model" in node.text and destinations
 
