@@ -126,7 +126,8 @@ class _Conversation:
             self._client.sendall(_rest_of_head(self._server.makefile("rb")))
             host, _, port = request[2].decode().rpartition(":")
             self._host, self._port = host.strip("[]"), int(port)
-            self._client, self._connected, self._may_connect = _plain(self._client), _plain(self._server), False
+            self._client, self._connected = (_plain(end, self._stack) for end in (self._client, self._server))
+            self._may_connect = False
             self.hold()
             return False
         host = _header(head, b"host").rpartition("@")[2] or self._host
@@ -151,7 +152,7 @@ class _Conversation:
         self._gateway.tell(f"A connection to {self._host}:{self._port} that was not HTTP was closed")
 
 
-def _plain(connection: socket.socket) -> socket.socket:
+def _plain(connection: socket.socket, stack: ExitStack) -> socket.socket:
     """A socket for what goes inside TLS. With an HTTPS proxy that is TLS again, and sockets do not nest."""
     if not isinstance(connection, ssl.SSLSocket):
         return connection
@@ -163,8 +164,10 @@ def _plain(connection: socket.socket) -> socket.socket:
             while data := (ready := select.select(list(ends), [], [])[0][0]).recv(2**16):
                 ends[ready].sendall(data)
 
-    threading.Thread(target=copy, daemon=True).start()
-    return inside
+    copying = threading.Thread(target=copy, daemon=True)
+    copying.start()
+    stack.callback(copying.join, _SECONDS)  # The connection stays open until all has been sent.
+    return stack.enter_context(inside)
 
 
 def _acknowledgement(head: bytes) -> bytes:
