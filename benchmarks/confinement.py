@@ -129,7 +129,7 @@ def in_a_pod(folder):
         job(image, ["python", "-c", WORK + ALONE], workingDir="/work", volumeMounts=mounts)
     )
     free = "--set=variants.1.env.FMS_PERF_ALLOW=all"
-    namespace.fms_perf("compare-images", image, image, "--from=job.json", "--max-runs=2", free)
+    namespace.fms_perf("compare-images", image, image, "--from=job.json", "--max-runs=4", free)
     [run] = store.runs(namespace.results)
     figures = {True: [], False: []}
     for log in sorted(run.trial_folder.glob("*.log")):
