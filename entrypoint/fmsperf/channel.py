@@ -23,6 +23,8 @@ ROOT = Path(__file__).absolute().parents[1]
 _PIECE = LONGEST_LINE // 2 - 100  # Escaping can double its text.
 _numbers = itertools.count(1)
 _logging = threading.Lock()
+_leave = os._exit
+"""As it is before the probe watches it."""
 
 
 class Failure(Exception):
@@ -98,7 +100,7 @@ def send(data: bytes) -> None:
     try:
         os.write(_channel(), data)
     except OSError:
-        os._exit(1)  # Nobody is left to stop this process, and it may hold a GPU.
+        _leave(1)  # Nobody is left to stop this process, and it may hold a GPU.
 
 
 @cache

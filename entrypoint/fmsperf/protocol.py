@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 from dataclasses import asdict, dataclass, field
-from typing import Any, ClassVar, TypedDict
+from typing import Any, ClassVar, Literal, TypedDict
 
 METHOD = 1
 """Raise it when the probe comes to measure something differently, so that older figures are not compared with it."""
@@ -22,6 +22,13 @@ BEFORE_THE_MODEL = 0
 """In `pauses`, the pause before the model is loaded."""
 REAL_VOLUMES, WRITABLE_VOLUMES = "/fms-perf/real", "/fms-perf/writable"
 """Below these, a pod has each mirrored volume under its number. The second serves to make and remove the mirror."""
+CHECKED_STEPS = 4
+"""So many steps are repeated to learn whether new shapes cost time. If they do, all the measured steps are."""
+PARTS = (
+    *("data_preparation", "later_steps", "batch_sizes", "worst_batch", "data_loading", "other_work"),
+    *("evaluation", "checkpoints", "epoch_turns", "final_save"),
+)
+"""What a whole run takes beyond its start-up and the pace of its timed steps."""
 
 
 class Variable:
@@ -88,7 +95,6 @@ class Sample:
 
     rows: int
     of: int
-    longest: int
     steps_an_epoch: int
     """Of the whole dataset."""
 
@@ -106,7 +112,12 @@ class Settings:
     gate: int | None = None
     """In a concurrent round, the step after which to wait for the other jobs."""
     profile: list[str] = field(default_factory=list)
-    rehearse: list[str] = field(default_factory=list)
+    whole_run: bool = False
+    """After the timed steps, run on to the program's end with the arithmetic skipped."""
+    real_steps: list[int] = field(default_factory=list)
+    """Nothing is skipped around these."""
+    seconds_allowed: float = 0
+    """For running on, where that is more than the probe would allow."""
     repeat: list[int] = field(default_factory=list)
     """The steps whose batches are trained on a second time."""
     pauses: list[int] = field(default_factory=list)
@@ -342,6 +353,22 @@ class Part(Record, kind="rehearsed"):
     peak_host_memory: int | None = None
     peak_gpu_memory: int | None = None
     shape: int | None = None
+
+
+@dataclass
+class FastForward(Record, kind="fast-forward"):
+    """The timed steps are over, and the rank runs on."""
+
+    rank: int
+
+
+@dataclass
+class Covered(Record, kind="covered"):
+    """How running on went. `Coverage` in fms-perf's `trial` describes it."""
+
+    rank: int
+    steps: int
+    end: Literal["ended", "cut", "failed", "skipped"]
 
 
 @dataclass

@@ -31,18 +31,13 @@ INTERRUPTED: frozenset[Outcome] = frozenset({"evicted", "over-budget"})
 
 NOT_ITS_FAULT = NOT_STARTED | INTERRUPTED
 
-Rehearsal = Literal[
-    "checkpoints", "evaluation", "logging", "epoch_turns", "final_save", "data_preparation", "worst_batch"
-]
-"""What a full run meets and its first steps do not. A short trial can be asked to provoke each."""
-
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True, ser_json_inf_nan="null")
 
 
 class Part(Record):
-    """What the full run spends on one rehearsed part."""
+    """What the full run spends on one of its parts."""
 
     count: int = 0
     seconds: float = 0
@@ -80,7 +75,7 @@ class Rank(Record):
     in_use: dict[int, int] = {}
     """At some steps: host memory that it and its children have not freed."""
     peak_host_memory: int | None = None
-    """With `children_memory`. Peaks are those of the steps; a rehearsed part has its own."""
+    """With `children_memory`. Peaks are those of the steps; a part of the whole run has its own."""
     children_memory: int = 0
     """What loader workers and other children add, with shared pages counted once."""
     peak_gpu_memory: int | None = None
@@ -90,7 +85,7 @@ class Rank(Record):
     helper_share: float | None = None
     """During its steps, the CPU time of the trial's other threads and processes over that of the training thread."""
     loader_pace: float | None = None
-    """The seconds that the data loader's workers take for one step's batches."""
+    """Only in older runs: the seconds that the data loader's workers took for one step's batches."""
     allocator: dict[str, int] = {}
     """Counters of torch's CUDA allocator at the end, such as `num_device_free`."""
     compilations: int | None = None
@@ -98,7 +93,7 @@ class Rank(Record):
     repeated: dict[int, tuple[float, float]] = {}
     """By step: the seconds of training on its batch a second time, and the same as `sections` count them."""
     parts: dict[str, Part] = {}
-    """Those that were rehearsed, or that happened because it ran to its end."""
+    """Of the whole run, if it ran on or was timed to its end."""
 
     def own_seconds(self, step: int) -> float:
         """Of a step, from 1, less any wait for a core."""
@@ -138,11 +133,15 @@ class Note(Record):
     message: str
 
 
-class Handover(Record):
-    """All that a launcher did for the one trainer that it started."""
+class Coverage(Record):
+    """How far a trial ran on after its timed steps, with the arithmetic skipped."""
 
-    variables: dict[str, str]
-    seconds: float
+    steps: int = 0
+    """Of the whole run; after a failure, those that it had made."""
+    end: Literal["ended", "cut", "failed", "skipped"] = "failed"
+    """`cut` is at its limit of time. It `failed` in real steps or after them. With `skipped` it failed where the
+    skipping may have been the cause, so the trial's outcome is `ok`."""
+    error: str | None = None
 
 
 class Measurement(Record):
@@ -171,6 +170,8 @@ class Measurement(Record):
     """Seconds from the entrypoint's start to the first step, by phase. `overlay` and `dataset` are our own work;
     `preparation` is that of the data; the others (`imports`, `model`, ...) are the variant's start-up."""
     packages: dict[str, str] = {}
+    replaced: dict[str, str] = {}
+    """The image's version of each package that the program itself replaced before it trained."""
     environment: Environment = Environment()
     arguments: dict[str, Any] = {}
     """The Trainer's effective arguments, without secrets."""
@@ -183,11 +184,12 @@ class Measurement(Record):
     """For each compared package, whether any process loaded it."""
     took_turns_from: int = 0
     """After so many steps, it alternated with the other sides of its pair. 0 if it did not."""
-    handover: Handover | None = None
-    """As seen in this run, or as taken over from an earlier one."""
+    handover: dict[str, Any] | None = None
+    """Only in older runs: what stood in for the image's launcher."""
+    coverage: Coverage | None = None
     notes: list[Note] = []
     not_covered: list[str] = []
-    """What the full run will meet, and this one could not rehearse."""
+    """What the full run will meet, and this one did not."""
 
 
 class Stage:

@@ -12,7 +12,6 @@ from typing import Any, Callable
 from fmsperf import protocol
 from fmsperf.channel import emit
 from fmsperf.guards import optional
-from fmsperf.probe import loader
 from fmsperf.probe.meters import HostMeter
 from fmsperf.system import memory
 from fmsperf.system.run_queue import OtherThreads
@@ -32,14 +31,10 @@ class Ledger:
         self._helpers: OtherThreads | None = None
         self._entries: list[Entry] = []
         self._requested: tuple[list[Entry], Any] = [], None
-        self._due = self._warm_since = 0.0
-        self._last: dict[str, Any] = {"step": 0}
+        self._due = 0.0
 
     def add(self, record: dict[str, Any], tokens: list[Any], losses: list[Any]) -> None:
         record.update(self._memory(record["step"]) or ())
-        self._last = record
-        if record["step"] == FIRST_STEPS:
-            self._warm_since = record["ended"]
         self._entries.append((record, {"tokens": tokens, "loss": losses}))
         if record["ended"] >= self._due or record["step"] <= FIRST_STEPS:
             self._due = record["ended"] + INTERVAL_SECONDS
@@ -62,12 +57,7 @@ class Ledger:
             "spare_host_memory": memory.spare(),
             "helper_share": self._helpers and self._helpers.share(),
         }
-        emit(protocol.Peaks(rank=self._rank, loader_pace=self._loader_pace(), **beside, **self._meter.peaks()))
-
-    @optional
-    def _loader_pace(self) -> float | None:
-        steps = self._last["step"] - FIRST_STEPS
-        return loader.pace(self._warm_since, self._last["ended"], steps) if steps > 0 else None
+        emit(protocol.Peaks(rank=self._rank, **beside, **self._meter.peaks()))
 
     @optional
     def _memory(self, step: int) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from fmsperf.guards import detach_on_error, optional
 from fmsperf.phases import phases
 from fmsperf.probe.loop_facts import Batches, Schedules, describe, device_of, rank_and_world
 from fmsperf.probe.steps import Probe
+from fmsperf.whole_run import skipping
 
 LONGEST_PRELUDE = 25
 """If another optimizer takes the lead within so many steps, they were part of start-up, and the trial begins again."""
@@ -75,7 +76,7 @@ class Loop:
         self._leader: Any = None
         self._others: WeakSet[Any] = WeakSet()
         """The optimizers that have made an update since the leader's last."""
-        self._began = self._backward_began = self._backward_seconds = 0.0
+        self._backward_began = self._backward_seconds = 0.0
         self._unscaled = 0
         """How many of this step's losses have had a scaler's factor taken out."""
         self._leave_calls()
@@ -114,6 +115,8 @@ class Loop:
     def watch_deepspeed(self) -> None:
         """It calls torch's optimizer once for each group of weights, and not at all after an overflow."""
         engine = sys.modules["deepspeed.runtime.engine"].DeepSpeedEngine
+        if self.probe.settings.whole_run:
+            skipping.watch_deepspeed(self.torch, engine)
         self._surround(engine, "_take_model_step", self._before_deepspeed, self._after_scaling)
 
     def _hook(self, method: Callable[..., None]) -> Any:
@@ -175,8 +178,9 @@ class Loop:
         if not self._backward_depth:
             self._backward_seconds += self.probe.end_section("backward") - self._backward_began
             optimizer, self._updated_in_backward = self._updated_in_backward, None
-            if optimizer is not None:  # Each weight has its own, in an order that may vary.
-                self._count_update(optimizer, in_backward=True)
+            # A skipped pass calls no optimizer, but ends a step all the same.
+            if optimizer is not None or (self._leader is self and self.probe.run):
+                self._count_update(optimizer, in_backward=True)  # Each weight has its own, in an order that may vary.
 
     def _before_update(self, optimizer: Any, *_: Any) -> None:
         if self._updating is None:
@@ -215,14 +219,14 @@ class Loop:
                 self.probe.end_section("update")
                 return
             self._leader = who
-            if self._steps <= LONGEST_PRELUDE:
+            if self._steps <= LONGEST_PRELUDE and not self.probe.run:
                 self._begin(optimizer)
         self._others.clear()
         self._steps += 1
         self._backward_seconds, self._unscaled = 0.0, 0
         self.probe.end_step()
-        if self.probe.has_its_steps:
-            self.probe.finish(stopped=True, metrics={})
+        if self.probe.has_its_steps and not self.probe.run:
+            self.probe.go_on(finds_passes=True)
 
     def _begin(self, optimizer: Any) -> None:
         """Training shows only at its first update. Step 1 is that and one backward pass; all before is set-up."""
@@ -230,9 +234,7 @@ class Loop:
         seconds = now - self._backward_began if self._backward_began > probe.started else 0.0
         losses = probe.losses[-1:]
         rank, world = rank_and_world(self.torch)
-        if self._pid is None:
-            self._pid = os.getpid()
-            self._report_at_exit()
+        self._pid = os.getpid()
         phases.end("setup")
         phases.seconds["setup"] -= seconds
         probe.prepare(rank, device_of(self.torch, optimizer))
@@ -243,23 +245,4 @@ class Loop:
         probe.end_section("backward")
         probe.count_batch(self._batches.taken)
         probe.losses += losses
-        self._began = probe.started
-
-    def _report_at_exit(self) -> None:
-        from multiprocessing.util import Finalize
-
-        end, leave = self._hook(self._end), os._exit
-        Finalize(None, end, exitpriority=100)  # Unlike atexit, it also runs in a forked rank.
-
-        def report_and_leave(status: int) -> Any:
-            if status == 0:
-                end()
-            leave(status)
-
-        os._exit = report_and_leave
-
-    def _end(self) -> None:
-        if error := getattr(sys, "last_value", None):
-            self.probe.report(error)
-        else:
-            self.probe.finish(stopped=False, metrics={"train_runtime": perf_counter() - self._began})
+        probe.began = probe.started

@@ -37,6 +37,10 @@ class HostMeter:
             return {"host_memory": memory.peak(os.getpid())}
         return {"host_memory": int(os.pread(self._statm, 64, 0).split()[1]) * self._page}
 
+    def in_use(self) -> dict[str, int]:
+        """What has not been freed, by the peak that it counts towards."""
+        return {"peak_host_memory": memory.in_use()}
+
     def look_at_children(self) -> None:
         """Takes milliseconds for each loader worker."""
         self._children = max(self._children, memory.added_by_children(os.getpid()))
@@ -76,6 +80,9 @@ class CudaMeter(HostMeter):
 
     def memory(self) -> dict[str, Any]:
         return {**super().memory(), "gpu_memory": self._statistics()["allocated_bytes"]["all"]["current"]}
+
+    def in_use(self) -> dict[str, int]:
+        return {**super().in_use(), "peak_gpu_memory": self.memory()["gpu_memory"]}
 
     def peaks(self) -> dict[str, Any]:
         statistics = self._statistics()

@@ -1,4 +1,4 @@
-"""Times the optimizer steps of one process, and ends it once the trial has its steps.
+"""Times the optimizer steps of one process, and then ends it or runs on to the program's end.
 
 It knows no framework: an adapter tells it when training begins and when each step ends. A step runs from one such end
 to the next, so that data loading is inside. Every rank counts the same steps, so all of them wait and stop at the same
@@ -20,13 +20,18 @@ from fmsperf import protocol
 from fmsperf.channel import emit, note, read_settings, send
 from fmsperf.guards import detach_on_error, optional
 from fmsperf.phases import phases
-from fmsperf.probe import ran, turns
+from fmsperf.probe import exiting, ran, turns
 from fmsperf.probe.ledger import Ledger
 from fmsperf.probe.meters import CudaMeter, HostMeter, count_tokens
 from fmsperf.profiler import hooks as profiler
-from fmsperf.protocol import BEFORE_THE_MODEL, Variable
+from fmsperf.protocol import BEFORE_THE_MODEL, PARTS, Variable
 from fmsperf.system import environment
 from fmsperf.system.run_queue import RunQueueWait
+from fmsperf.whole_run import preparation, skipping
+from fmsperf.whole_run.arithmetic import Step
+from fmsperf.whole_run.fast_forward import FastForward
+from fmsperf.whole_run.recurring import Recurring
+from fmsperf.whole_run.waiting import Waiting
 
 POLL_SECONDS = 0.02
 SECTIONS = ("loading", "forward", "backward", "update")
@@ -38,33 +43,36 @@ class Probe:
 
     def __init__(self) -> None:
         Probe.current = self
-        self.settings = read_settings()
-        self.gate: int | None = self.settings.gate
+        self.settings = settings = read_settings()
+        self.gate, self.steps = settings.gate, settings.steps
         self.recording, self.finished = True, False
-        self.rank = self.step = 0
-        self.steps, self._pauses, self._needs_room = self.settings.steps, self.settings.pauses, self.settings.needs_room
-        self.meter: HostMeter
-        self.ledger: Ledger
-        self._peaks: dict[str, Any] | None = None
-        self._core_wait, self._world = RunQueueWait(), 1
+        self.rank, self.world, self.step = 0, 1, 0
+        self.planned: int | None = None
+        self.run: FastForward | None = None
+        """Once it has its timed steps, and goes on."""
+        self.timed: list[tuple[Step, float]] = []
+        """For that: each step without its wait for other threads and processes, and that wait."""
+        self._pauses, self._needs_room = settings.pauses, settings.needs_room
+        self._in_run_queue, self._paused = RunQueueWait(), 0.0
+        self._metrics: dict[str, Any] | None = None
+        if settings.whole_run:
+            self.waiting = Waiting(self._clock)
+            if "torch" in sys.modules:
+                skipping.watch_backward(sys.modules["torch"])
         self.start_step()
 
     @property
-    def own_seconds(self) -> float:
-        """Of the running step's sections so far."""
-        return sum(self._sections.values())
-
-    @property
     def has_its_steps(self) -> bool:
-        return bool(self.step == self.steps)
+        return self.step == self.steps
 
     @detach_on_error
     def prepare(self, rank: int, device: Any) -> None:
         """Call once the model is loaded. `device` is the torch device that trains."""
         phases.end("model")
-        self.rank, self._device = rank, device
+        self.rank, self.device = rank, device
         self.meter = CudaMeter(device) if device.type == "cuda" else HostMeter()
         self.ledger = Ledger(rank, self.meter, self.settings.entrypoint)
+        self.recurring = Recurring(self.meter)
 
     @detach_on_error
     def begin(self, world: int, planned_steps: int | None) -> None:
@@ -73,43 +81,54 @@ class Probe:
         if self.rank == 0:
             self._describe(world)
         phases.end("setup")
-        where: dict[str, Any] = {"rank": self.rank, "world": world, "device": self._device.type, "pid": os.getpid()}
-        emit(protocol.Begin(**where, time=time.time(), planned_steps=planned_steps, phases=phases.seconds))
-        self.step, self._world = 0, world
-        self.pause_if_due(BEFORE_THE_MODEL)  # if this torch could not tell us when that was
-        profiler.begin_training(self.rank, self._device)
+        emit(
+            protocol.Begin(self.rank, world, self.device.type, time.time(), phases.seconds, planned_steps, os.getpid())
+        )
+        self.step, self.world, self.planned, self.timed = 0, world, planned_steps, []
+        exiting.call_at_exit(self._at_exit)
+        self._pause_if_due(BEFORE_THE_MODEL)  # if this torch could not tell us when that was
+        profiler.begin_training(self.rank, self.device)
         if self.gate == 0:
             self._wait_at_gate()
         self.start_step()
+        self.began = self.started
 
-    def settle_if_pausing(self, after_step: int) -> None:
+    def _settle_if_pausing(self, after_step: int) -> None:
         """What a GPU still has to do belongs to this step, and not to another side's turn."""
+        if after_step in self._pauses and self._needs_room:
+            began, room, self._needs_room = perf_counter(), self._needs_room, 0
+            # A run so short that it goes to its end is timed whole, by a Trainer that knows of no pauses.
+            if not (self.steps and turns.may_pause(self.device.type, room)):
+                self._pauses = []
+            self.leave_out(perf_counter() - began)
         if after_step in self._pauses:
             self.meter.settled_time()
 
-    def _decide_on_pauses(self, after_step: int) -> None:
-        if after_step in self._pauses and self._needs_room:
-            room, self._needs_room = self._needs_room, 0
-            began = perf_counter()
-            # A run so short that it goes to its end is timed whole, by a Trainer that knows of no pauses.
-            if not (self.steps and turns.may_pause(self._device.type, room)):
-                self._pauses = []
-            self.leave_out(perf_counter() - began)
-
-    def pause_if_due(self, after_step: int) -> bool:
+    def _pause_if_due(self, after_step: int) -> bool:
         """Lets the other sides of the pair have their turns."""
         if due := after_step in self._pauses:
             self.ledger.write()
-            turns.pause(after_step, self.rank, self._world)
+            turns.pause(after_step, self.rank, self.world)
         return due
 
-    def _own_clock(self) -> float:
-        """Other programs on the machine hardly show in it."""
-        return perf_counter() - self._core_wait()
+    def take_turns(self, number: int) -> None:
+        """For a fast-forward, if the timed steps took turns. Each call has a new number, above those steps'."""
+        if any(self._pauses):
+            began = self.settled_clock()
+            turns.pause(number, self.rank, self.world)
+            self._paused += self._clock() - began
+
+    def _clock(self) -> float:
+        """It stands still while this thread is in the run queue, so other programs hardly show in it."""
+        return perf_counter() - self._in_run_queue() - self._paused
+
+    def settled_clock(self) -> float:
+        self.meter.settled_time()
+        return self._clock()
 
     def start_step(self, now: float | None = None) -> None:
         self.started = now or perf_counter()
-        self._marked, self._worked = self._own_clock(), thread_time()
+        self._marked, self._worked = self._clock(), thread_time()
         self._sections = dict.fromkeys(SECTIONS, 0.0)
         self.compute_seconds = 0.0
         self.losses: list[Any] = []
@@ -118,7 +137,7 @@ class Probe:
 
     def end_section(self, name: str) -> float:
         """Books the time since the last call to one of `SECTIONS`, and returns the present."""
-        now = self._own_clock()
+        now = self._clock()
         self._sections[name] += max(0.0, now - self._marked)
         self._marked = now
         return perf_counter()
@@ -137,72 +156,108 @@ class Probe:
 
     @detach_on_error
     def end_step(self) -> None:
-        """After it, an adapter calls `finish` if the trial `has_its_steps`."""
-        self._decide_on_pauses(self.step + 1)
-        self.settle_if_pausing(self.step + 1)
+        """After it, an adapter calls `go_on` if the trial `has_its_steps`."""
+        if self.run:
+            self.run.end_step()
+            self.start_step()
+            return
+        self._settle_if_pausing(self.step + 1)
         now = self.end_section("update")
-        seconds = now - self.started
-        waiting = max(0.0, self.own_seconds - (thread_time() - self._worked))
+        seconds = sum(self._sections.values())
+        idle = max(0.0, seconds - (thread_time() - self._worked))
         self.step += 1
         record = {
             "step": self.step,
-            "seconds": seconds,
+            "seconds": now - self.started,
             "ended": time.time(),
             "compute_seconds": self.compute_seconds,
             "padded_tokens": sum(self._shapes),
             "shapes": self._shapes,
-            "sections": [round(section, 6) for section in (*self._sections.values(), waiting)],
+            "sections": [round(section, 6) for section in (*self._sections.values(), idle)],
         }
         self.ledger.add(record, self._tokens, self.losses)
+        self._keep_for_the_whole_run(seconds)
         if self.step == self.gate:
             self._wait_at_gate()
-        waited = self.pause_if_due(self.step) or self.step == self.gate
+        waited = self._pause_if_due(self.step) or self.step == self.gate
         profiler.end_step(self.step)
         # A GPU works on while we take our readings, so there they are part of the next step.
         self.start_step(now if self.meter.queued and not waited else None)
+
+    def end_repeated_step(self, of: int, number: int) -> None:
+        """The batches of one timed step have been trained on again, as the trial's step of this number."""
+        self._settle_if_pausing(number)
+        seconds = self.end_section("update") - self.started
+        emit(protocol.Repeated(self.rank, of, seconds, sum(self._sections.values())))
+        if number == self.step + 1 and len(self.settings.repeat) > protocol.CHECKED_STEPS:
+            self.timed = []  # The second pass is the step time.
+        self._keep_for_the_whole_run(sum(self._sections.values()))
+        self._pause_if_due(number)
+        self.start_step()
+
+    def _keep_for_the_whole_run(self, seconds: float) -> None:
+        if self.settings.whole_run:
+            waited = min(self.waiting.take(), seconds)
+            self.timed.append((Step(self._shapes, seconds - waited), waited))
+
+    @detach_on_error
+    def go_on(self, finds_passes: bool) -> None:
+        """The timed steps are over. Does not return unless the trial is to cover the whole run."""
+        if not self.settings.whole_run or self.gate is not None:
+            self.finish(stopped=True)
+            return
+        self.ledger.write()
+        self.ledger.peaks()  # Those of the steps. What raises them from now on is reported with its part.
+        self.run = FastForward(self, finds_passes)
+
+    @detach_on_error
+    def end_training(self, metrics: dict[str, Any]) -> None:
+        """For a framework that says so. All that follows, up to the process's exit, is the final save."""
+        self._metrics, self._trained_until = metrics, perf_counter()
+        if self.gate is not None or self.settings.workload["trainer"] == "builtin":  # which only exits
+            self._at_exit(None)
+
+    @detach_on_error
+    def _at_exit(self, error: BaseException | None) -> None:
+        if Probe.current not in (None, self):  # A Trainer has taken over.
+            return
+        if error:
+            self.report(error)
+            return
+        if self.run:
+            self.run.report(ended=True)
+        elif self._metrics is not None:
+            self.recurring.add("final_save", self.step, perf_counter() - self._trained_until)
+            for part in PARTS:
+                seconds = preparation.seconds_for_the_whole_dataset() if part == "data_preparation" else 0
+                self.recurring.report(self.rank, part, seconds)
+        if not self.run and self.rank == 0:
+            metrics = {"train_runtime": perf_counter() - self.began} if self._metrics is None else self._metrics
+            emit(protocol.Metrics({key: value for key, value in metrics.items() if isinstance(value, (int, float))}))
+        self.finish(stopped=False)
 
     @detach_on_error
     def report(self, error: BaseException | None = None) -> None:
         """Says all that is known. Memory is a result of a failed trial too."""
         self.ledger.write()
-        if error or self._peaks is None:
+        if error and self.run:
+            self.run.fail()
+        elif not self.run:
             self.ledger.peaks()
         profiler.report(error)
         self._report_imports()
 
     @detach_on_error
-    def keep_peaks(self) -> None:
-        """The peaks so far are those of the steps. What raises them from now on is reported with its part."""
-        if self._peaks is None:
-            self.ledger.write()
-            self.ledger.peaks()
-            self._peaks = self.meter.peaks()
-
-    def report_part(self, part: str, count: int, seconds: float, with_memory: bool = True, **more: Any) -> None:
-        """What the full run spends on a part that it does `count` times."""
-        raised = {}
-        if with_memory and self._peaks:
-            before, self._peaks = self._peaks, self.meter.peaks()
-            peaks = {name: self._peaks.get(name) for name in ("peak_host_memory", "peak_gpu_memory")}
-            raised = {name: peak for name, peak in peaks.items() if peak and peak > before[name]}
-        emit(protocol.Part(rank=self.rank, part=part, count=count, seconds=seconds, **raised, **more))
-        profiler.enter("")
-
-    @detach_on_error
-    def finish(self, stopped: bool, metrics: dict[str, Any]) -> None:
+    def finish(self, stopped: bool) -> None:
         """Does not return if nothing more of this process is part of the trial."""
         self.report()
-        if metrics and self.rank == 0:
-            emit(
-                protocol.Metrics(
-                    metrics={key: value for key, value in metrics.items() if isinstance(value, (int, float))}
-                )
-            )
-        # What a command does after training is part of it. What a launcher does is not: it saves and converts.
-        last = self.gate is None and (stopped or self.settings.workload["trainer"] != "command")
-        emit(protocol.End(rank=self.rank, steps=self.step, conclusive=last or self.gate is not None))
+        # A command that is timed to its end goes on, and so does a process whose exit code the supervisor will see.
+        # What a launcher or a shell script does after a fast-forward is not part of the trial.
+        is_command = self.settings.workload["trainer"] == "command"
+        goes_on = is_command and not stopped and (not self.run or os.getppid() == self.settings.entrypoint)
+        emit(protocol.End(self.rank, self.step, conclusive=not goes_on or self.gate is not None))
         self.recording, self.finished = False, True
-        if last:
+        if self.gate is None and not goes_on:
             self._park()
 
     @optional
@@ -212,15 +267,15 @@ class Probe:
     @optional
     def _describe(self, world: int) -> None:
         workload = self.settings.workload
-        emit(protocol.Environment(environment=environment.of_training(self._device)))
-        if sys.prefix != self.settings.prefix:
-            emit(protocol.Packages(trainer=True, packages=environment.packages(sys.path)))
+        emit(protocol.Environment(environment.of_training(self.device)))
+        # It may be another Python than the supervisor's, and the program may have installed more.
+        emit(protocol.Packages(environment.packages(sys.path), trainer=True))
         if world != (wanted := max(1, workload["gpus"]) * workload["nodes"]):
             note("process-count", f"{wanted} training processes were asked for, but {world} trained as one.")
 
     def _wait_at_gate(self) -> None:
         self.ledger.write()
-        emit(protocol.AtGate(rank=self.rank))
+        emit(protocol.AtGate(self.rank))
         release = math.inf
         while (left := release - time.time()) > 0:
             _pause(min(left, POLL_SECONDS))
@@ -233,11 +288,11 @@ class Probe:
             # A job ends with its first node, so that one must not leave before the others have reported.
             with suppress(Exception):
                 sys.modules["torch"].distributed.barrier()
-        emit(protocol.Parked(rank=self.rank))
+        emit(protocol.Parked(self.rank))
         while True:
             _pause(1)
 
 
 def _pause(seconds: float) -> None:
-    send(b"\n")  # Ends this process if the entrypoint is gone.
+    send(b"\n")  # Ends this process if the supervisor is gone.
     time.sleep(seconds)

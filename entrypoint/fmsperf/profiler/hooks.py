@@ -53,10 +53,16 @@ def end_step(step: int) -> None:
 
 
 @optional
-def enter(part: str) -> None:
-    """The timed steps are over, and this part of the full run is rehearsed next. Empty between two parts."""
+def fast_forward() -> None:
     for profiler in _running:
-        profiler.enter(part)
+        profiler.fast_forward()
+
+
+@optional
+def book(part: str) -> None:
+    """What was sampled since the last call belongs to this part of the whole run."""
+    for profiler in _running:
+        profiler.book(part)
 
 
 @optional

@@ -22,6 +22,15 @@ from fmsperf.profiler.sites import Listing, Stack, Tally, phase_of, sites_of, su
 
 WATCHED_STEPS, TRACED_STEPS = 5, 2
 _TIMED, _WATCHED = {"steps", "slowing"}, {"host_memory", "gpu_memory", "leak"}
+_UNBOOKED = "unbooked"
+_ALSO_IN = {
+    "data_preparation": "startup",
+    "startup": "warm_up",
+    "new_shapes": "warm_up",
+    "data_loading": "other_work",
+    "final_save": "checkpoints",
+}
+"""Where else a part's time is sampled."""
 MAX_OPERATORS = 100
 _COUNTERS = ("num_device_alloc", "num_device_free", "num_alloc_retries", "num_sync_all_streams", "num_ooms")
 _WORKER_SAVES_EVERY = 0.2
@@ -100,16 +109,19 @@ class Profiler:
             else:
                 self._sample_steps()
 
-    def enter(self, part: str) -> None:
-        self._sampler.part = ""
+    def fast_forward(self) -> None:
         self._stop_tracing()
-        if self._host and part in self._wanted:
+        if self._host and self._wanted - _TIMED - _WATCHED:
             self._host.pause()
-        elif self._host and part:
+        elif self._host:
             self._host.start()
         # A GPU's work in these parts has no trace to explain it, so there a line that waits for it is blamed.
         self._sampler.gpu_is_idle = lambda: True
-        self._sampler.part = part
+        self._sampler.part = _UNBOOKED
+
+    def book(self, part: str) -> None:
+        for stack, seconds in self._sampler.seconds.pop(_UNBOOKED, {}).copy().items():
+            self._sampler.seconds[part][stack] += seconds
 
     def stop(self) -> None:
         self._sampler.stop()
@@ -120,11 +132,10 @@ class Profiler:
     def record(self, error: BaseException | None = None) -> dict[str, Any]:
         listing, forked = Listing(), workers.load(self._folder)
         seconds = {part: workers.with_waits_explained(t, forked) for part, t in self._sampler.seconds.items()}
-        parts = {part: seconds.get(part, {}) for part in self._wanted - _TIMED - _WATCHED}
-        for part in parts.keys() & {"startup", "data_preparation"}:
-            parts[part] = summed(seconds.get("startup", {}), seconds.get(part, {}) if part != "startup" else {})
-        for part in parts.keys() & {"startup", "new_shapes"}:
-            parts[part] = summed(parts[part], seconds.get("warm_up", {}))
+        parts = {
+            part: summed(seconds.get(part, {}), seconds.get(_ALSO_IN.get(part, "none"), {}))
+            for part in self._wanted - _TIMED - _WATCHED
+        }
         return {
             "steps": self._steps(listing, seconds.get("steps", {})) if self._sampled_steps else None,
             "parts": {part: listing.rows(sites_of(tally)) for part, tally in parts.items()},

@@ -12,9 +12,9 @@ from torch.utils.data import Dataset, DistributedSampler, IterableDataset, Rando
 from transformers import Trainer, TrainerCallback
 
 from fmsperf.channel import Failure
-from fmsperf.probe import preparation
 from fmsperf.trainer import garbage
 from fmsperf.trainer.examples import IGNORED, Examples
+from fmsperf.whole_run import preparation
 from fmsperf.workload.order import Skips
 
 # Beyond this, a full run tokenises as it goes instead of holding every row.
@@ -49,8 +49,9 @@ class Feed(Dataset):  # type: ignore[misc]
             )
             preparation.left_out.append(lambda: some() / timed * (planned - wanted))
 
-    def longest_rows(self, count: int) -> list[dict[str, list[int]]]:
-        return [self.examples.features(row) for row in self.examples.dataset.longest(count)]
+    def longest_row(self) -> dict[str, list[int]] | None:
+        """Far sooner than by tokenising them all."""
+        return next(map(self.examples.features, self.examples.dataset.longest(1)), None)
 
     def _row(self, consumed: int) -> int:
         position = self.skips.position(consumed, self.batch)
@@ -62,10 +63,6 @@ class Feed(Dataset):  # type: ignore[misc]
 class EndlessFeed(IterableDataset):  # type: ignore[misc]
     def __init__(self, feed: Feed, micro_batch: int) -> None:
         self._feed, self._micro_batch = feed, micro_batch
-
-    def longest_rows(self, count: int) -> list[dict[str, list[int]]]:
-        """None, since all are equally long."""
-        return []
 
     def __iter__(self) -> Iterator[dict[str, list[int]]]:
         # A DataLoader takes whole batches from its workers in turn.

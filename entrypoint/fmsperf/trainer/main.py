@@ -11,10 +11,10 @@ from typing import Any
 from fmsperf.channel import Failure, read_settings
 from fmsperf.phases import phases
 from fmsperf.probe import turns
-from fmsperf.probe.preparation import PHASE
 from fmsperf.protocol import Settings
 from fmsperf.trainer import garbage
 from fmsperf.trainer.examples import Examples, tokenizer_of
+from fmsperf.whole_run.preparation import PHASE
 from fmsperf.workload import defaults
 from fmsperf.workload.order import Skips
 

@@ -73,7 +73,7 @@ def planned_steps(args: dict[str, Any], rows: int, batch: int) -> int:
 
 
 def steps_to_feed(settings: Settings, planned: int) -> int:
-    """Those that a trial makes, with the ones that it rehearses."""
+    """Those that a trial times or repeats."""
     return min(planned, settings.steps + len(settings.repeat) + 1) if settings.steps else planned
 
 

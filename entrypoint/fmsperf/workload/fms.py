@@ -12,6 +12,7 @@ from typing import Any
 from fmsperf import protocol
 from fmsperf.phases import phases
 from fmsperf.protocol import Settings, Variable
+from fmsperf.whole_run.fast_forward import FETCHED_STEPS, SHORT_RUN
 from fmsperf.workload import defaults
 from fmsperf.workload.arguments import as_flags
 from fmsperf.workload.data import LABEL, Dataset, converted
@@ -72,11 +73,12 @@ def _data(settings: Settings, config: dict[str, Any], group: Group) -> tuple[dic
         batch = defaults.global_batch(config, group.size)
         config["max_steps"] = defaults.planned_steps(config, dataset.size, batch)
         steps = defaults.steps_to_feed(settings, config["max_steps"])
+        if settings.whole_run:  # Those that are fetched, and as many again for the stops of the rest.
+            steps += 2 * FETCHED_STEPS if config["max_steps"] > SHORT_RUN else SHORT_RUN
         if settings.steps and (steps + 1) * batch < dataset.size:
             sample = (steps + 1) * batch
-            if "worst_batch" in settings.rehearse:
-                longest = dataset.longest(defaults.global_batch({**config, "gradient_accumulation_steps": 1}, 1))
-            written = protocol.Sample(sample + len(longest), dataset.size, len(longest), dataset.size // batch)
+            longest = dataset.longest(1) if settings.whole_run else []
+            written = protocol.Sample(sample + len(longest), dataset.size, dataset.size // batch)
     convert = not config.get("data_formatter_template") and config.get("dataset_text_field", "output") == "output"
     if convert and set(converted(dataset.rows[0])) == {"output"}:
         keys.update(dataset_text_field="output", response_template=LABEL)

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 
 from fms_perf import protocol
 from fms_perf.protocol import MARK
-from fms_perf.trial import Environment, GpuSeries, Note, Outcome, Part, Rank
+from fms_perf.trial import Coverage, Environment, GpuSeries, Note, Outcome, Part, Rank
 
 __all__ = ["MARK", "MOST_STEPS", "Records"]
 
@@ -46,6 +46,7 @@ class Records:
         """By rank, the fields that are mappings."""
         self._last_steps: dict[int, int] = {}
         self._not_covered: dict[str, None] = {}
+        self._coverage: Coverage | None = None
         self._own_phases: dict[str, float] = {}
         self._environment: dict[str, Any] = {}
         self._samples: dict[tuple[str, str], dict[float, float]] = defaultdict(dict)
@@ -148,6 +149,12 @@ class Records:
                 self._later[record.rank]["repeated"][record.step] = record.seconds, record.own_seconds
             case protocol.Part():
                 self._later[record.rank]["parts"][record.part] = Part(**vars(record))
+            case protocol.FastForward():
+                self._fields.setdefault("coverage", Coverage())
+            case protocol.Covered():
+                # The first failure is the cause of any others.
+                if not self._coverage or (self._coverage.end in ("ended", "cut") and record.end != "ended"):
+                    self._fields["coverage"] = self._coverage = Coverage(steps=record.steps, end=record.end)
             case protocol.NotCovered():
                 self._not_covered[record.what] = None
             case protocol.Peaks():
@@ -171,7 +178,10 @@ class Records:
                 # The first node speaks for the run. Its trainer may be another Python than its entrypoint.
                 self._environment = known | self._environment | ({} if "node" in known else known)
             case protocol.Packages() if record.trainer or "packages" not in fields:
-                fields["packages"] = record.packages
+                image, now = fields.get("packages", {}), record.packages
+                if replaced := {name: old for name, old in image.items() if now.get(name, old) != old}:
+                    fields["replaced"] = replaced
+                fields["packages"] = now
             case protocol.Arguments() | protocol.Profile():
                 fields |= vars(record)
             case protocol.Ran():

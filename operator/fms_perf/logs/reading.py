@@ -122,6 +122,12 @@ def _measurement(
         stepped = sum(sum(rank.seconds) for rank in fields["ranks"])
         fields["phases"] = other_work.of(scans, summary.get("train_runtime") or stepped)
     fields |= probed | {"metrics": fields["metrics"] | probed.get("metrics", {})}
+    if coverage := fields.get("coverage"):
+        fields["metrics"] = {}  # The trainer's own summary counts the skipped steps.
+        if clue:
+            end = "skipped" if coverage.end == "skipped" and clue.cause.outcome not in INTERRUPTED else "failed"
+            fields["coverage"] = coverage.model_copy(update={"end": end, "error": _failed(clue)["evidence"]})
+            clue = clue if end == "failed" else None
     return Measurement(**fields, **_failed(clue))
 
 

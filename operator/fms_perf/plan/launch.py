@@ -2,8 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Protocol, cast
 
 from fms_perf import protocol
@@ -11,7 +11,7 @@ from fms_perf.result.model import Result
 from fms_perf.spec.benchmark import Spec
 from fms_perf.spec.variant import Variant
 from fms_perf.spec.workload import Workload
-from fms_perf.trial import Handover, Rehearsal, Slot, Trial
+from fms_perf.trial import Slot, Trial
 
 FIRST_SEED = protocol.Settings.seed
 _ALWAYS = ("workload", "packages", "steps", "seed")
@@ -27,6 +27,14 @@ class Side:
     """The steps after which it waits for the others' turns. 0 is before it loads its model."""
     needs_room: float = 0
     """If no pair has shown that it may pause between steps: the free memory for that, as a multiple of its own."""
+
+
+@dataclass(frozen=True)
+class WholeRun:
+    real_steps: tuple[int, ...] = ()
+    """Nothing is skipped around these, where an earlier trial failed."""
+    seconds_allowed: float = 0
+    """Where that is more than the probe would allow."""
 
 
 @dataclass(frozen=True)
@@ -46,17 +54,13 @@ class Launch:
     gate: int | None = None
     """In a concurrent round: wait after this many steps until released, and train on past `steps` until stopped."""
     profile: tuple[str, ...] = ()
-    """What an unscored trial profiles: `startup`, `steps`, `slowing`, `memory`, `leak`, or parts that it rehearses."""
-    rehearse: tuple[Rehearsal, ...] = ()
-    """What a trial that stops early provokes after its timed steps, where the run's own settings call for it."""
+    """What an unscored trial profiles: `startup`, `steps`, `slowing`, `memory`, `leak`, or parts of the whole run."""
+    whole_run: WholeRun | None = None
+    """If set, a trial runs on after its timed steps to the program's end, with the arithmetic skipped."""
     repeat: range = range(0)
     """The steps, from 1, whose batches it trains on again, to tell what the first sight of a shape costs."""
     sides: tuple[Side, ...] = ()
     """The launches of its round, itself included, if they take turns in one job."""
-    profile_afterwards: int = 0
-    """The steps that it makes under the profiler once all that is scored has been measured."""
-    handovers: Mapping[str, Handover] = field(default_factory=dict, hash=False)
-    """By variant, what stands in for the image's launcher."""
 
     @property
     def image(self) -> str | None:
@@ -76,6 +80,7 @@ class Launch:
 
     def settings(self) -> dict[str, Any]:
         """What the entrypoint is told."""
+        whole_run = self.whole_run or WholeRun()
         settings = protocol.Settings(
             workload=cast(protocol.Workload, self.workload.model_dump(mode="json")),
             packages=list(self.variant.packages),
@@ -84,7 +89,9 @@ class Launch:
             seed=self.seed,
             gate=self.gate,
             profile=list(self.profile),
-            rehearse=list(self.rehearse),
+            whole_run=bool(self.whole_run),
+            real_steps=list(whole_run.real_steps),
+            seconds_allowed=whole_run.seconds_allowed,
             repeat=list(self.repeat),
             sides=[self._settings_of(side) for side in self.sides],
         )

@@ -1,8 +1,7 @@
-"""The batch of a Trainer's longest rows, which sets the peak of its memory."""
+"""A batch that holds the dataset's longest row, as one batch of the run will."""
 
 from __future__ import annotations
 
-import heapq
 import sys
 from collections.abc import Iterator, Mapping
 from time import perf_counter
@@ -10,40 +9,39 @@ from typing import Any
 
 from fmsperf.channel import not_covered
 
-LEAST_SECONDS, MOST_SECONDS, SHARE_OF_THE_RUN = 3, 60, 0.02
+_LEAST_SECONDS, _MOST_SECONDS, _SHARE_OF_THE_RUN = 3, 60, 0.02
 """How long the search may take."""
 
 
-def set_aside(trainer: Any, count: int) -> list[Any]:
-    """Takes the longest rows out of a sample to which we added them, so that its steps stay typical."""
-    dataset = trainer.train_dataset
-    longest = _longest(dataset, count, LEAST_SECONDS)
-    trainer.train_dataset = dataset.select([index for index in range(len(dataset)) if index not in longest])
-    return list(trainer._remove_unused_columns(dataset.select(longest)))
+def is_stream(dataset: Any) -> bool:
+    return isinstance(dataset, sys.modules["torch"].utils.data.IterableDataset) or not hasattr(dataset, "__len__")
 
 
-def rows(dataset: Any, count: int, run_seconds: float) -> list[Any]:
-    """Empty if no batch can be worse than those that were seen, or if there is no telling."""
-    if hasattr(dataset, "longest_rows"):
-        return list(dataset.longest_rows(count))
-    if isinstance(dataset, sys.modules["torch"].utils.data.IterableDataset) or not hasattr(dataset, "__len__"):
-        not_covered("the longest row, since the dataset is a stream")
-        return []
-    seconds = min(MOST_SECONDS, max(LEAST_SECONDS, SHARE_OF_THE_RUN * run_seconds))
-    return [dataset[index] for index in _longest(dataset, count, seconds)]
+def batch(batches: Any, run_seconds: float) -> Any:
+    """For an iterator of a DataLoader. None if all rows are alike, or there is no telling."""
+    try:
+        dataset, rows = batches._dataset, getattr(batches._index_sampler, "batch_size", None)
+        seconds = min(_MOST_SECONDS, max(_LEAST_SECONDS, _SHARE_OF_THE_RUN * run_seconds))
+        if not rows:  # A sampler that fills batches to a budget has none larger than those that were seen.
+            return None
+        longest = dataset.longest_row() if hasattr(dataset, "longest_row") else _search(dataset, seconds)
+        others = [dataset[index] for index in range(min(rows, len(dataset)) - 1)]
+        return None if longest is None else batches._collate_fn([longest, *others])
+    except Exception as error:  # This is our own work, and says nothing about the run.
+        not_covered(f"the longest row ({type(error).__name__} in looking for it)")
+        return None
 
 
-def _longest(dataset: Any, count: int, seconds: float) -> list[int]:
+def _search(dataset: Any, seconds: float) -> Any:
     deadline = perf_counter() + seconds
     lengths: list[int] = []
     for more in _lengths(dataset):
         lengths += more
         if perf_counter() > deadline and len(lengths) < len(dataset):
-            not_covered("the longest row, since the dataset is too large to search it all")
+            if min(lengths) < max(lengths):
+                not_covered("the longest row, since the dataset is too large to search it all")
             break
-    if min(lengths, default=0) == max(lengths, default=0):
-        return []
-    return heapq.nlargest(count, range(len(lengths)), key=lengths.__getitem__)
+    return dataset[lengths.index(max(lengths))] if min(lengths) < max(lengths) else None
 
 
 def _lengths(dataset: Any) -> Iterator[list[int]]:

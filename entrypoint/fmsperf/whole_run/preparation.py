@@ -10,6 +10,7 @@ from time import perf_counter
 from typing import Any, Callable
 
 from fmsperf.channel import read_settings
+from fmsperf.guards import optional
 from fmsperf.phases import phases
 
 PHASE = "preparation"
@@ -20,8 +21,13 @@ left_out: list[Callable[[], float]] = []
 _under_way: list[None] = []
 
 
+@optional
+def _seconds_left_out() -> float:
+    return sum(estimate() for estimate in left_out)
+
+
 def seconds_for_the_whole_dataset() -> float:
-    return phases.seconds.get(PHASE, 0.0) + sum(estimate() for estimate in left_out)
+    return phases.seconds.get(PHASE, 0.0) + float(_seconds_left_out() or 0)
 
 
 def best_time(work: Callable[[], object]) -> float:
@@ -47,7 +53,7 @@ def _timed(method: Callable[..., Any]) -> Callable[..., Any]:
             return method(dataset, *args, **kwargs)
         settings = read_settings()
         # From the library's cache, only the first trial of each side would pay. The other ranks read rank 0's.
-        if "data_preparation" in settings.rehearse and os.environ.get("LOCAL_RANK", "0") == "0":
+        if settings.whole_run and os.environ.get("LOCAL_RANK", "0") == "0":
             kwargs["load_from_cache_file"] = False
         if (sample := settings.sample) and len(dataset) == sample.rows:
             left_out.append(functools.partial(_other_rows, method, dataset, args, kwargs, sample.of))
