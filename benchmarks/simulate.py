@@ -9,6 +9,7 @@ import sys
 from collections import Counter
 from dataclasses import dataclass
 
+from fms_perf.protocol import PARTS
 from fms_perf.trial import Part
 from tests.made_trials import MIB, play, spec_of
 
@@ -52,7 +53,11 @@ def trainer(machine, slowdown, hidden, seed):
         seconds = [step * luck.lognormvariate(0, STEP_NOISE) for _ in range(launch.steps)]
         seconds = [each * (2 if machine.busy and luck.random() < 0.005 else 1) for each in seconds]
         seconds[:2] = 5 * step, 1.5 * step
-        parts = {name: Part(count=4, seconds=PART_SECONDS.get(name, 0) * level * draw(0.1)) for name in launch.rehearse}
+        costs = {name: PART_SECONDS.get(name, 0) * level * draw(0.1) for name in PARTS}
+        # Four windows of four steps, each of which finds the machine as a trial of its own would.
+        drift = math.hypot(machine.noise / math.sqrt(2) * (LEFT_IN_TURNS if turns else 1), STEP_NOISE / 2) / 2
+        costs["later_steps"] = step * PLANNED * (draw(drift) - 1)
+        parts = {name: Part(count=4, seconds=seconds) for name, seconds in costs.items() if launch.whole_run}
         is_cold = (launch.slot.variant, launch.slot.pair) == ("a", 0)
         return {
             "seconds": seconds,

@@ -14,7 +14,7 @@ from fms_perf.cli.stderr import SafeStream
 from fms_perf.engine import loop
 from fms_perf.spec.files import validate
 from fms_perf.trial import Measurement, Placement
-from tests.made_trials import make
+from tests.made_trials import make, ran_on
 
 _MADE = "made "
 
@@ -47,7 +47,7 @@ class FakeBackend:
         self.launches.append(launch)
         behaviour = self.behave(launch)
         fails = isinstance(behaviour, str)
-        trial = make(**{"steps": launch.steps or 50, "began": self._clock} | ({} if fails else behaviour))
+        trial = make(**{"steps": launch.steps or 50, "began": self._clock} | ran_on(launch) | ({} if fails else behaviour))
         self._clock = trial.placement.finished
         log = folder / f"{name}.0.log"
         log.write_text(behaviour if fails else _MADE + trial.model_dump_json())

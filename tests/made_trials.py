@@ -4,10 +4,11 @@ import random
 from itertools import accumulate
 
 from fms_perf.plan import for_spec
+from fms_perf.protocol import METHOD
 from fms_perf.spec.files import validate
-from fms_perf.trial import Environment, Placement, Rank, Slot, Trial
+from fms_perf.trial import Coverage, Environment, Placement, Rank, Slot, Trial
 
-MIB = 2**20
+MIB, PLANNED = 2**20, 3250
 
 
 def make(
@@ -21,7 +22,7 @@ def make(
     loss=2.0,
     memory=500 * MIB,
     startup=5.0,
-    planned=3250,
+    planned=PLANNED,
     gpu_name=None,
     began=1000.0,
     lingers=0,
@@ -49,6 +50,7 @@ def make(
             "name": f"{slot.variant}-{slot.cell}-{slot.stage}-{slot.pair}-{slot.job}",
             "slot": slot,
             "probed": True,
+            "method": METHOD,
             "steps": count if steps else 0,
             "step_limit": count,
             "planned_steps": planned,
@@ -68,6 +70,10 @@ def make(
     )
 
 
+def ran_on(launch, steps=PLANNED):
+    return {"coverage": Coverage(steps=steps, end="ended")} if launch.whole_run else {}
+
+
 def spec_of(*names, **fields):
     return validate({"spec": {"variants": [{"name": name} for name in names], **fields}}).spec
 
@@ -81,6 +87,7 @@ def play(spec, behave, *, noise=0.005, seed=0):
         for launch in round_:
             fields = {"step": 0.1, "steps": launch.steps or 200, "step_limit": launch.steps} | behave(launch)
             fields["step"] *= luck.lognormvariate(0, noise)
+            fields = ran_on(launch, fields.get("planned") or PLANNED) | fields
             fields.setdefault("sides", len(launch.sides) or 1)
             trials.append(make(**{"slot": launch.slot, "began": began, "lingers": 20 * bool(launch.gate)} | fields))
             launches.append(launch)

@@ -29,9 +29,6 @@ INTERRUPTED: frozenset[Outcome] = frozenset({"evicted", "over-budget"})
 """Stopped from outside: the trial says nothing about its variant."""
 
 
-NOT_ITS_FAULT = NOT_STARTED | INTERRUPTED
-
-
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True, ser_json_inf_nan="null")
 
@@ -95,7 +92,7 @@ class Rank(Record):
     parts: dict[str, Part] = {}
     """Of the whole run, if it ran on or was timed to its end."""
 
-    def own_seconds(self, step: int) -> float:
+    def seconds_on_core(self, step: int) -> float:
         """Of a step, from 1, less any wait for a core."""
         return sum(self.sections[step - 1][:-1]) if self.sections else self.seconds[step - 1]
 
@@ -168,7 +165,8 @@ class Measurement(Record):
     """Optimizer steps of the full run."""
     phases: dict[str, float] = {}
     """Seconds from the entrypoint's start to the first step, by phase. `overlay` and `dataset` are our own work;
-    `preparation` is that of the data; the others (`imports`, `model`, ...) are the variant's start-up."""
+    `preparation` is that of the data; the others (`imports`, `model`, ...) are the variant's start-up.
+    For a log without the probe: the seconds that it shows outside training, by kind."""
     packages: dict[str, str] = {}
     replaced: dict[str, str] = {}
     """The image's version of each package that the program itself replaced before it trained."""

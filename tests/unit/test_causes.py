@@ -122,16 +122,14 @@ def test_the_profile_takes_at_most_half_of_the_verdicts_device_time(step, startu
     assert 0 < profiled <= scored / 2
 
 
-def test_a_profile_of_memory_rehearses_only_the_parts_that_raised_the_peak():
+def test_a_profile_of_memory_runs_on_to_the_part_that_raised_the_peak():
     def cost(name, _):
         peaks = {"evaluation": 900 if name == "b" else 500, "checkpoints": 500}
         parts = {part: {"seconds": 1, "peak_host_memory": peak * MIB} for part, peak in peaks.items()}
         return {"rank": {"parts": parts}}
 
     *_, launches = compared(cost, new=OLD)
-    assert {(launch.profile, launch.rehearse) for launch in launches if launch.profile} == {
-        (("host_memory",), ("evaluation",))
-    }
+    assert {(launch.profile, bool(launch.whole_run)) for launch in launches if launch.profile} == {(("host_memory",), True)}
 
 
 def test_a_profile_that_fails_is_explained():

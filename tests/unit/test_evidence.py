@@ -97,7 +97,7 @@ def test_a_figure_that_stays_missing_is_no_pass_and_ends_soon(lost, code):
     assert (result.exit_code, len(trials) <= 8) == (code, True)
 
 
-@pytest.mark.parametrize("unlike", [{"method": 1}, {"attached": {"Trainer.train": False}}])
+@pytest.mark.parametrize("unlike", [{"method": 0}, {"attached": {"Trainer.train": False}}])
 def test_sides_that_were_not_measured_alike_do_not_pass(unlike):
     assert compare(unlike, {"attached": {"Trainer.train": True}})[0].exit_code == 4
 
@@ -162,7 +162,7 @@ def test_durations_side_by_side_have_one_unit():
     assert "7.1 min 47.2 min" in text and "7.0 min 47.1 min" in text
 
 
-def rehearsing(seconds=5, size=11):
+def evaluating(seconds=5, size=11):
     return gpu(parts={"evaluation": Part(count=2, seconds=seconds, peak_gpu_memory=size * GIB)})
 
 
@@ -170,10 +170,10 @@ REGRESSIONS = {
     "steps": {"step": 0.112},
     "start-up": {"startup": 50},
     "host memory": {"memory": 600 * MIB},
-    "GPU memory": {"rank": rehearsing()["rank"] | {"peak_gpu_memory": 14 * GIB}},
+    "GPU memory": {"rank": evaluating()["rank"] | {"peak_gpu_memory": 14 * GIB}},
     "loss": {"loss": 2.3},
-    "a part's time": rehearsing(seconds=60),
-    "a part's memory": rehearsing(size=15),
+    "a part's time": evaluating(seconds=60),
+    "a part's memory": evaluating(size=15),
     "a failure": {"outcome": "gpu-oom"},
 }
 SPEC = spec_of(variants=IMAGES, decision={"profile": "never"})
@@ -181,7 +181,7 @@ SPEC = spec_of(variants=IMAGES, decision={"profile": "never"})
 
 def regressed(name):
     def behave(launch):
-        return rehearsing() | (REGRESSIONS[name] if launch.slot.variant == "b" else {})
+        return evaluating() | (REGRESSIONS[name] if launch.slot.variant == "b" else {})
 
     result, trials, _ = play(SPEC, behave, noise=0.01, seed=len(name))
     assert result.exit_code == 1

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from fms_perf import report
 from fms_perf.judge.measuring import shapes
+from fms_perf.protocol import PARTS
 from fms_perf.trial import Part
 from tests.made_trials import MIB, kinds, play, spec_of
 
@@ -31,7 +32,7 @@ def trainer(*, slowing=0, leak=0, levels_at=math.inf, first_sight=0, step=STEP, 
             for pace, extra, n in zip(paces, new, grown, strict=True)
         ]
         sizes = [int((500 + leak * n + luck.gauss(0, 0.01)) * MIB) for n in grown]
-        parts = {name: costs.get(name, 0) for name in launch.rehearse}
+        parts = {name: costs.get(name, 0) for name in PARTS if launch.whole_run}
         parts = {name: cost(launch) if callable(cost) else cost for name, cost in parts.items()}
         rank = {
             "sections": sections,
@@ -53,9 +54,7 @@ def compare(candidate, baseline=None, **decision):
     return result.comparisons[0], launches[::2], result
 
 
-@pytest.mark.parametrize(
-    "part", ["checkpoints", "evaluation", "logging", "epoch_turns", "final_save", "data_preparation"]
-)
+@pytest.mark.parametrize("part", sorted(set(PARTS) - {"worst_batch"}))
 def test_a_part_that_grew_is_a_regression_and_is_named(part):
     comparison, _, result = compare(trainer(**{part: 80}), trainer(**{part: 6}))
     assert (comparison.verdict, comparison.full_run.grew) == ("regression", part)
@@ -65,11 +64,13 @@ def test_a_part_that_grew_is_a_regression_and_is_named(part):
     assert "The full run: time" in report.render(result, "html")
 
 
-def test_a_part_is_rehearsed_only_while_it_could_change_the_verdict():
+def test_a_part_is_measured_only_while_it_could_change_the_verdict():
     costs = {"checkpoints": 1, "evaluation": 100}
     comparison, launches, _ = compare(trainer(**costs), trainer(**costs))
     assert comparison.verdict == "unchanged"
-    assert len(launches[0].rehearse) == 7 and {launch.rehearse for launch in launches[1:]} == {("evaluation",)}
+    assert [bool(launch.whole_run) for launch in launches] == [False, True, True]
+    cheap = compare(trainer(checkpoints=1), trainer(checkpoints=1))[1]
+    assert [bool(launch.whole_run) for launch in cheap] == [False, True, False]
     assert comparison.full_run.parts["checkpoints"] == pytest.approx((1, 1), rel=0.001)
     assert [len(launch.repeat) for launch in launches[:2]] == [4, 0]
 
@@ -78,8 +79,8 @@ def test_one_slow_write_is_no_regression_but_every_second_one_is_no_pass():
     def slow_in(pairs):
         return trainer(checkpoints=lambda launch: 90 if launch.slot.pair in pairs else 2)
 
-    assert compare(slow_in({0}), trainer(checkpoints=2))[0].verdict == "unchanged"
-    assert compare(slow_in(range(0, 30, 2)), trainer(checkpoints=2))[0].verdict == "regression"
+    assert compare(slow_in({1}), trainer(checkpoints=2))[0].verdict == "unchanged"
+    assert compare(slow_in(range(1, 30, 2)), trainer(checkpoints=2))[0].verdict == "regression"
 
 
 def test_the_worst_batch_sets_the_peak():
@@ -91,9 +92,77 @@ def test_the_worst_batch_sets_the_peak():
 def test_running_out_of_memory_on_the_worst_batch_is_a_regression():
     usual = trainer()
     comparison, *_ = compare(
-        lambda launch: usual(launch) | {"outcome": "gpu-oom"} if launch.rehearse else usual(launch)
+        lambda launch: usual(launch) | {"outcome": "gpu-oom"} if launch.whole_run else usual(launch)
     )
     assert (comparison.verdict, comparison.outcomes) == ("regression", ("ok", "gpu-oom"))
+
+
+def ending(end, at, *, unless_real=False, **more):
+    """A trainer whose fast-forward ends in this way, at this step."""
+    usual = trainer()
+
+    def behave(launch):
+        if not launch.whole_run or (unless_real and at in launch.whole_run.real_steps):
+            return usual(launch)
+        fields = usual(launch) | {"coverage": Coverage(steps=at, end=end, error="KeyError")} | more
+        return fields | {"rank": fields["rank"] | ({"parts": {}} if end in ("skipped", "failed") else {})}
+
+    return behave
+
+
+def test_an_error_in_a_skipped_step_is_tried_again_with_real_ones():
+    comparison, launches, _ = compare(ending("skipped", 700, unless_real=True))
+    assert comparison.verdict == "unchanged"
+    assert [launch.whole_run.real_steps for launch in launches if launch.whole_run] == [(), (700,)]
+
+
+def test_an_error_that_real_steps_meet_too_is_a_regression():
+    def candidate(launch):
+        is_real = launch.whole_run and launch.whole_run.real_steps
+        return (ending("failed", 700, outcome="error") if is_real else ending("skipped", 700))(launch)
+
+    comparison, *_ = compare(candidate)
+    assert (comparison.verdict, comparison.outcomes) == ("regression", ("ok", "error"))
+
+
+@pytest.mark.parametrize(
+    "sides", [[ending("skipped", 30)], [ending("failed", 2000, outcome="error")] * 2], ids=["one side", "both"]
+)
+def test_where_skipping_keeps_failing_both_sides_run_in_full_if_that_can_be_afforded(sides):
+    comparison, launches, _ = compare(*sides)
+    assert (comparison.verdict, [launch.steps for launch in launches].count(None)) == ("unchanged", 1)
+    comparison, launches, _ = compare(*sides, budget=400)
+    assert comparison.verdict == "inconclusive" and "skipping steps failed" in comparison.reason
+    assert all(launch.steps for launch in launches)
+
+
+def test_short_pairs_do_not_outvote_a_full_run():
+    def candidate(launch):
+        return ending("skipped", 30)(launch) if launch.steps else trainer(step=1.3 * STEP)(launch)
+
+    assert compare(candidate)[0].verdict == "regression"
+
+
+def test_a_program_that_stops_sooner_has_not_become_faster():
+    comparison, *_ = compare(ending("ended", 300))
+    assert comparison.verdict == "inconclusive" and "ended after 300 steps" in comparison.reason
+
+
+def test_a_run_that_was_cut_is_no_pass_unless_it_has_no_known_end():
+    assert compare(ending("cut", 2000))[0].verdict == "inconclusive"
+    comparison, *_ = compare(*[ending("cut", 9000, planned=None)] * 2)
+    assert comparison.verdict == "unchanged" and "after step 9,000" in comparison.not_covered[0]
+
+
+def test_the_noise_of_a_few_later_steps_costs_no_pairs():
+    comparison, launches, _ = compare(trainer(later_steps=3), trainer(later_steps=-1))
+    assert (comparison.verdict, sum(bool(launch.whole_run) for launch in launches)) == ("unchanged", 1)
+
+
+def test_growth_is_bounded_within_a_small_share_of_the_run():
+    comparison, launches, result = compare(trainer())
+    assert 25 < max(launch.steps for launch in launches) <= PLANNED / 20
+    assert 0 < comparison.full_run.growth_ruled_out < 0.0005 and "are ruled out" in report.render(result, "table")
 
 
 def test_steps_that_keep_slowing_are_followed_and_projected():
@@ -115,7 +184,7 @@ def test_a_leak_is_followed_until_it_matters():
 def test_growth_that_levels_off_is_cleared(growth):
     comparison, launches, result = compare(trainer(**growth))
     assert (comparison.verdict, kinds(result)) == ("unchanged", set())
-    assert max(launch.steps for launch in launches) >= 100
+    assert max(launch.steps for launch in launches) >= 80
 
 
 def test_a_cache_that_levels_off_too_high_is_a_regression_but_no_leak():
@@ -126,7 +195,7 @@ def test_a_cache_that_levels_off_too_high_is_a_regression_but_no_leak():
 
 def test_growth_on_both_sides_is_not_the_candidates():
     comparison, launches, result = compare(trainer(leak=5), trainer(leak=5, step=STEP * 1.001))
-    assert (comparison.verdict, kinds(result), max(launch.steps for launch in launches)) == ("unchanged", set(), 25)
+    assert (comparison.verdict, kinds(result), len(launches)) == ("unchanged", set(), 3)
 
 
 def test_growth_that_may_not_be_followed_is_no_pass():
@@ -152,7 +221,7 @@ def test_the_shapes_of_a_run_are_foreseen_from_a_few(seed, grid, spread):
     assert shapes.expected_shapes(sizes[:200], 3000, max(sizes)) == pytest.approx(len(set(sizes)), rel=0.2)
 
 
-def test_what_could_not_be_rehearsed_is_said_beside_the_verdict():
+def test_what_was_not_covered_is_said_beside_the_verdict():
     usual = trainer()
     _, _, result = compare(lambda launch: usual(launch) | {"not_covered": ["the longest row"]})
     assert result.document()["comparisons"][0]["not_covered"] == ["the longest row"]

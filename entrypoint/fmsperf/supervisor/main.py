@@ -6,13 +6,12 @@ import ctypes
 import errno
 import os
 import re
-import shutil
 import signal
 import sys
 import tempfile
 import threading
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -124,15 +123,6 @@ def _compute_capability(gpu: gpu.Gpu) -> int | None:
     return None if minor is None else major.value
 
 
-def _tidy(folder: Path, tidying: ExitStack) -> None:
-    """Removes what the trial wrote outside its scratch folder. A rehearsed save lists its folder before making it."""
-    with suppress(OSError):
-        for path in (folder / "to-remove").read_text().splitlines():
-            if Path(path).name.startswith("fms-perf-"):
-                shutil.rmtree(path, ignore_errors=True)
-    tidying.close()
-
-
 def _stop(number: int, frame: object) -> None:
     _ignore_stop_signals()
     raise Stopped(number)
@@ -195,13 +185,13 @@ def main(arguments: list[str]) -> int:
             print(f"Held for debugging. The trial's files are in {folder}.", file=sys.stderr, flush=True)
         else:
             _ignore_stop_signals()
-            _tidy(folder, tidying)  # Before the record on which the pod is deleted.
+            tidying.close()  # Before the record on which the pod is deleted.
         emit(protocol.Exit(code=code))
         while held and time.monotonic() < held_until:
             time.sleep(0.25)
-        _tidy(folder, tidying)
+        tidying.close()
     except Stopped as stopped:
-        _tidy(folder, tidying)
+        tidying.close()
         if code is None:
             code = 128 + stopped.args[0]
             emit(protocol.Exit(code=code))

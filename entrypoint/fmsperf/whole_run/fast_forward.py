@@ -54,7 +54,7 @@ class FastForward:
         self._charged = self._in_passes = 0.0
         self._sizes: list[int] = []
         self._pass_began: float | None = None
-        self._has_begun = self._in_pass = self._has_skipped = self._part_was_new = False
+        self._has_begun = self._in_pass = self._has_skipped = self._last_was_skipped = self._part_was_new = False
         self._turns = itertools.count(probe.step + len(probe.settings.repeat) + 1)
         self._began = probe.settled_clock()
         self._skipper = Skipper(self, sys.modules["torch"], finds_passes) if "torch" in sys.modules else None
@@ -102,14 +102,13 @@ class FastForward:
         if self._in_pass:
             return
         self.begin_step()
-        self._in_pass = True
+        self._in_pass, self._model = True, model
         self._sizes.append(size)
         if self.is_fetching:
             self._arithmetic.count(size)
         if not self.is_real and self.any_rank(self._arithmetic.wants(size))[0]:
-            for weight in model.parameters() if self.is_skipping and self.world == 1 else ():
-                if weight.requires_grad and weight.grad is None:  # what the skipped passes would have left
-                    weight.grad = weight.new_zeros(weight.shape)
+            if self.is_skipping:
+                self._give_gradients()  # as the skipped passes would have
             self.is_real, self.is_skipping, self._has_skipped = True, False, False
         self._pass_began = self.clock() if self.is_real else None
 
@@ -119,7 +118,14 @@ class FastForward:
             seconds = self.clock() - self._pass_began
             self._arithmetic.trained(self._sizes[-1], seconds)
             self._in_passes += seconds
+        elif self.probe.settings.real_steps and self._in_pass:  # The program may have failed for want of them.
+            self._give_gradients()
         self._in_pass, self._pass_began = False, None
+
+    def _give_gradients(self) -> None:
+        for weight in self._model.parameters() if self.world == 1 else ():
+            if weight.requires_grad and weight.grad is None:
+                weight.grad = weight.new_zeros(weight.shape)
 
     @detach_on_error
     def end_part(self, part: str, is_over: bool = False) -> None:
@@ -128,10 +134,10 @@ class FastForward:
         self.recurring.add(part, self.step, self._take())
         self.probe.waiting.take()
         self.recurring.look_at_memory(part, self.step if is_over else None)
-        self._has_skipped &= not (is_over and self.is_real)
-        profiler.book(part)
         if is_over:
-            self._marked = self.clock()
+            self._has_skipped = self._last_was_skipped
+        profiler.book(part)
+        self._marked = self.clock()
 
     def _take(self) -> float:
         seconds = self.clock() - self._marked
@@ -169,7 +175,8 @@ class FastForward:
         profiler.book("other_work" if not self.is_real else "later_steps" if self._window else "batch_sizes")
         if self._skipper:
             self._skipper.end_step()
-        self._has_skipped, self._sizes, self._in_passes = not self.is_real, [], 0.0
+        self._has_skipped = self._last_was_skipped = not self.is_real
+        self._sizes, self._in_passes = [], 0.0
         self._has_begun = self._in_pass = self.is_skipping = False
         if self._window and len(self._window.steps) >= WINDOW and not self.is_near_the_end:
             self._close_window()

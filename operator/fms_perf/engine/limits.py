@@ -73,4 +73,9 @@ def _patience(launch: Launch, peers: Sequence[Trial]) -> float:
     if not peers or timeout != DecisionRule().timeout:
         return timeout
     expected = max(trial.own_seconds * max(1, (launch.steps or 1) / (trial.step_limit or 1)) for trial in peers)
-    return min(timeout, max(_LEAST_PATIENCE, _HUNG * expected))
+    running_on = max(figures.of(trial).projected_time or 0 for trial in peers) if launch.whole_run else 0
+    return (
+        min(timeout, max(_LEAST_PATIENCE, _HUNG * expected) + running_on)
+        if launch.steps or not peers[-1].step_limit
+        else timeout
+    )

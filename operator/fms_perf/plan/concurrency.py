@@ -88,8 +88,14 @@ class ConcurrentRuns:
             peers += [t for t in block if t.slot.stage == member.stage]
             nodes = tuple(peers[-1].placement.nodes) if peers and peers[-1].outcome == "ok" else ()
             slot = slot.model_copy(update={"stage": member.stage})
-            return (Launch(slot, member.spec, variant, steps, FIRST_SEED + turn, nodes),)
+            whole_run = self._alone(member).to_cover(earlier)
+            return (Launch(slot, member.spec, variant, steps, FIRST_SEED + turn, nodes, whole_run=whole_run),)
         return ()
+
+    def _alone(self, member: _Member) -> PairedRuns:
+        baseline, *candidates = self.spec.variants
+        key = self.cell.key | ({"model": member.name} if len(self.members) > 1 else {})
+        return PairedRuns(member.spec, baseline, candidates, self.cell.index, key, member.stage, self.tests)
 
     def _steps(self, trials: Sequence[Trial]) -> int:
         if self.rule.steps:
@@ -116,9 +122,7 @@ class ConcurrentRuns:
         comparisons: list[Comparison] = []
         baseline, *candidates = self.spec.variants
         for member in self.members:
-            key = self.cell.key | ({"model": member.name} if len(self.members) > 1 else {})
-            alone = PairedRuns(member.spec, baseline, candidates, self.cell.index, key, member.stage, self.tests)
-            comparisons += alone.comparisons(trials)
+            comparisons += self._alone(member).comparisons(trials)
             samples = {}
             for variant in self.spec.variants:
                 found = self._samples(trials, variant, member)

@@ -4,13 +4,15 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from fms_perf.judge.measuring import counts, figures, shapes
+from fms_perf.judge.measuring import counts, figures
 from fms_perf.judge.measuring.figures import CYCLE
 from fms_perf.judge.measuring.pair import WARM_UP, Pair
+from fms_perf.judge.paired import trends
 from fms_perf.judge.paired.evidence import Evidence
 from fms_perf.judge.paired.failures import REPEATS
 from fms_perf.judge.rules import sequential, thresholds
 from fms_perf.judge.rules.sequential import MIN_PAIRS
+from fms_perf.protocol import CHECKED_STEPS
 from fms_perf.spec.benchmark import DecisionRule
 from fms_perf.trial import Trial
 
@@ -21,6 +23,8 @@ _MOST_REPEATED = 10 * CYCLE
 """Their batches are kept in memory until the second pass."""
 _USUAL_NOISE = {False: 0.02, True: 0.005}
 """Of a pair that no length takes away, by whether it took turns. Half of it is the least that is ever believed."""
+_GROWTH_SHARE_OF_THE_RUN, _GROWTH_SHARE_OF_COST = 0.05, 0.25
+"""The most that is spent on ruling out growth: of the run's steps, and of what the fewest pairs cost."""
 _OBVIOUS = 10
 """In thresholds: a change that three pairs show at any noise that `benchmarks/simulate.py` tries."""
 
@@ -49,16 +53,29 @@ def for_pair(table: Evidence, seconds_left: float) -> int | None:
     if floor == FIRST and all(_is_obvious(pair, rule.threshold) for pair in timed):
         return warm_up + max(CYCLE, warm_up)
     timed = [pair for pair in timed if pair.took_turns != table.turns_mislead] or timed  # those like the next
-    return max(floor, warm_up + _cheapest(timed, rule, seconds_left))
+    return max(floor, _to_bound_growth(table, timed, seconds_left), warm_up + _cheapest(timed, rule, seconds_left))
 
 
 def to_repeat(table: Evidence, steps: int | None) -> range:
     """The steps whose batches get a second pass: a few until it is known whether that matters, and all if it does."""
-    if steps is None or steps <= WARM_UP + shapes.CHECKED_STEPS:
+    if steps is None or steps <= WARM_UP + CHECKED_STEPS:
         return range(0)
     if table.warms_up_by_shape:
         return range(max(WARM_UP, steps - _MOST_REPEATED) + 1, steps + 1)
-    return range(0) if table.scored else range(WARM_UP + 1, WARM_UP + 1 + shapes.CHECKED_STEPS)
+    return range(0) if table.scored else range(WARM_UP + 1, WARM_UP + 1 + CHECKED_STEPS)
+
+
+def _to_bound_growth(table: Evidence, pairs: Sequence[Pair], seconds_left: float) -> int:
+    """Growth that only real steps provoke is too slight for a short trial, so the last pair that is needed runs on."""
+    planned = max(row.before.projection.steps or row.pair.before.projection.steps or 0 for row in table.rows)
+    ruled_out = trends.ruled_out(table.scored)
+    if len(table.scored) != MIN_PAIRS - 1 or (ruled_out is not None and ruled_out * planned / 2 < table.rule.threshold):
+        return 0
+    if all((pair.after.step_time or 0) > (1 + table.rule.threshold) * (pair.before.step_time or 0) for pair in pairs):
+        return 0
+    start, step = _costs(pairs)
+    seconds = FIRST * step + _GROWTH_SHARE_OF_COST * MIN_PAIRS * (start + FIRST * step)
+    return int(min(_GROWTH_SHARE_OF_THE_RUN * planned, min(seconds, _affordable(pairs, seconds_left)) / step))
 
 
 def _cheapest(pairs: Sequence[Pair], rule: DecisionRule, seconds_left: float) -> int:
@@ -85,17 +102,22 @@ def _cheapest(pairs: Sequence[Pair], rule: DecisionRule, seconds_left: float) ->
         needed = sequential.more_pairs(mean, made, spread_after, limit, thresholds.tests_for("step_time", 1))
         return needed * (max(start, step) + steps * step)
 
-    # The noise may be a passing disturbance, so the steps never outlast the rest of a pair. The budget must hold a few.
-    affordable = seconds_left / (MIN_PAIRS + 1) / max(1, pairs[-1].baseline.placement.gpus) - start
+    # The noise may be a passing disturbance, so the steps never outlast the rest of a pair.
+    affordable = _affordable(pairs, seconds_left)
     return min((steps for steps in _CHOICES if steps * step <= min(start, affordable)), key=cost, default=_CHOICES[0])
 
 
+def _affordable(pairs: Sequence[Pair], seconds_left: float) -> float:
+    """The seconds of steps in a pair with which the budget still holds a few."""
+    return seconds_left / (MIN_PAIRS + 1) / max(1, pairs[-1].baseline.placement.gpus) - _costs(pairs)[0]
+
+
 def _costs(pairs: Sequence[Pair]) -> tuple[float, float]:
-    """The seconds that a pair takes apart from its measured steps, and for each of those."""
+    """The seconds that a pair takes apart from its measured steps and any running on, and for each of those."""
     passes = 1 + pairs[-1].is_repeated
     step = passes * statistics.fmean((pair.before.step_time or 0) + (pair.after.step_time or 0) for pair in pairs)
     apart = (p.baseline.own_seconds + p.candidate.own_seconds - step * (p.steps.stop - p.steps.start) for p in pairs)
-    return statistics.median_low(apart), step
+    return min(apart), step
 
 
 def _is_obvious(pair: Pair, threshold: float) -> bool:

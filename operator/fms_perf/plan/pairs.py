@@ -1,19 +1,19 @@
 """Paired runs of a baseline and its candidates, until each has a verdict."""
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from fms_perf.judge.paired import comparison, full_run, screening
+from fms_perf.judge.paired import comparison, coverage, screening
 from fms_perf.judge.paired.evidence import Evidence
-from fms_perf.judge.rules import thresholds
 from fms_perf.plan import length, turn_taking
-from fms_perf.plan.launch import FIRST_SEED, Launch, Round
+from fms_perf.plan.launch import FIRST_SEED, Launch, Round, WholeRun
 from fms_perf.result.model import Comparison
 from fms_perf.spec.benchmark import Spec
 from fms_perf.spec.variant import Variant
-from fms_perf.trial import INTERRUPTED, Rehearsal, Slot, Trial
+from fms_perf.trial import INTERRUPTED, Slot, Trial
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class _Needs:
     candidate: Variant
     table: Evidence
     steps: int | None
-    rehearse: set[Rehearsal]
+    whole_run: coverage.Need | None
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,9 @@ class PairedRuns:
     """The comparisons, these among them, that share one allowance for false alarms."""
     despite_baseline: bool = False
     """Run the candidates even where the baseline fails, to learn whether they do."""
-    rehearse: tuple[Rehearsal, ...] | None = None
-    """What every pair rehearses. By default, whatever could still change the verdict."""
+    whole_run: bool | None = None
+    """Whether every pair runs on to the program's end. By default the second does, when caches are warm and sides may
+    take turns, and later ones only while that could change the verdict."""
     settled: Callable[[Comparison], bool] | None = field(default=None, kw_only=True)
     """For a narrower question than the verdict: whether that is answered."""
     _matches: screening.Matches = field(default_factory=dict, kw_only=True, compare=False, repr=False)
@@ -77,6 +78,10 @@ class PairedRuns:
             results.append(self._compare(self._table(own, candidate)).model_copy(update=details))
         return results
 
+    def to_cover(self, trials: Sequence[Trial]) -> WholeRun | None:
+        """For a plan that starts these pairs itself: how the next runs on to the program's end."""
+        return _whole_run([coverage.need(self._table(self.own(trials), candidate)) for candidate in self.candidates])
+
     def own(self, trials: Sequence[Trial]) -> list[Trial]:
         return [trial for trial in trials if (trial.slot.cell, trial.slot.stage) == (self.cell, self.stage)]
 
@@ -95,10 +100,9 @@ class PairedRuns:
         table = self._table(earlier, candidate)
         if (self._compare(table) if self.settled else comparison.decide(table)).final:
             return None
-        rehearse = set(full_run.to_rehearse(table.scored, thresholds.by_metric(table.rule)))
-        if table.warms_up_by_shape:
-            rehearse.add("worst_batch")  # which bounds the shapes that are still to come
-        return _Needs(candidate, table, length.for_pair(table, seconds_left), rehearse)
+        need = coverage.need(table) if self.whole_run is not False else None
+        need = need if need and need.is_possible else coverage.Need() if self.whole_run else None
+        return _Needs(candidate, table, None if need and need.in_full else length.for_pair(table, seconds_left), need)
 
     def _wave(self, own: Sequence[Trial], first: int, width: int, seconds_left: float) -> Round:
         earlier = [trial for trial in own if trial.slot.pair < first]
@@ -107,7 +111,7 @@ class PairedRuns:
             return ()
         variants = [self.baseline, *(needs.candidate for needs in undecided)]
         scored = [len(needs.table.scored) for needs in undecided]
-        rehearse = tuple(sorted(set().union(*(needs.rehearse for needs in undecided))))
+        whole_run = _whole_run([needs.whole_run for needs in undecided])
         launches: list[Launch] = []
         for lane in range(min(width, self.spec.decision.max_runs - min(scored))):
             block = [trial for trial in own if trial.slot.pair == first + lane]
@@ -116,7 +120,9 @@ class PairedRuns:
             due = [variant for variant in order if not _of(block, variant)]
             if not due or any(map(self._spoils_block, block)):
                 continue
-            steps = block[0].step_limit if block else max((each.steps for each in undecided), key=lambda n: n or 0)
+            steps = (
+                block[0].step_limit if block else max((each.steps for each in undecided), key=lambda n: n or math.inf)
+            )
             launch = Launch(
                 Slot(variant=due[0].name, cell=self.cell, stage=self.stage, pair=first + lane),
                 self.spec,
@@ -125,7 +131,7 @@ class PairedRuns:
                 seed=FIRST_SEED + turn,
                 nodes=next((tuple(trial.placement.nodes) for trial in block if trial.placement.nodes), ()),
                 lane=lane,
-                rehearse=rehearse if self.rehearse is None else self.rehearse,
+                whole_run=whole_run if steps else None,
                 repeat=max((length.to_repeat(each.table, steps) for each in undecided), key=len),
             )
             # A search may need only the first run of its first block.
@@ -134,8 +140,14 @@ class PairedRuns:
         return tuple(launches)
 
     def _spoils_block(self, trial: Trial) -> bool:
-        baseline_failed = trial.slot.variant == self.baseline.name and trial.outcome != "ok"
+        baseline_failed = trial.slot.variant == self.baseline.name and trial.outcome != "ok" and not trial.coverage
         return trial.outcome in INTERRUPTED or (baseline_failed and not self.despite_baseline)
+
+
+def _whole_run(needs: Sequence[coverage.Need | None]) -> WholeRun | None:
+    asked = [need for need in needs if need and need.is_possible]
+    real_steps = tuple(sorted({step for need in asked for step in need.real_steps}))
+    return WholeRun(real_steps, max(need.seconds_allowed for need in asked)) if asked else None
 
 
 def _in_one_job(
@@ -143,6 +155,12 @@ def _in_one_job(
 ) -> list[Launch]:
     """A launch for each side, or none if they cannot share a job."""
     if first.steps is None:
+        return []
+    # In a pod, both sides of a command would write their checkpoints to the same folder.
+    has_own_output = first.spec.trainer != "command" or re.search(
+        "{output_dir}|FMS_PERF_OUTPUT_DIR", str(first.workload)
+    )
+    if first.whole_run and first.image and not has_own_output:
         return []
     # Without pairs to show that bursts are safe, the sides train one after the other.
     pairs = [pair for each in needs if not each.table.turns_mislead for pair in each.table.scored]

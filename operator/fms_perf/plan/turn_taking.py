@@ -27,8 +27,6 @@ _ROOM_TO_SPARE, _ROOM_FOR_AN_UNKNOWN, _GPU_CONTEXT = 1.25, 1.5, 2**30
 # A loader that sleeps or waits for a disk goes on doing so while it is frozen. In shares of a step: the wait for it at
 # which it sets the pace. And in thresholds: the difference, in that or in start-up, that bursts must not blur.
 _LOADER_SETS_THE_PACE, _COULD_MATTER = 0.25, 0.6
-_LOADER_BARELY_KEEPS_UP = 0.7
-"""Its pace, in shares of a step."""
 
 
 def sides(
@@ -79,7 +77,7 @@ def measured_steps(steps: int, repeat: range, pairs: Sequence[Pair], *, by_shape
 def _bursts(measured: range, steps: float, place: int, sides: int) -> tuple[int, ...]:
     """The first side's first burst is the shortest, so that a steady drift of the machine favours nobody.
 
-    All have made their last step before any rehearses.
+    All have made their last step before any runs on.
     """
     count = int(max(1, min(len(measured) / steps, _MOST_BURSTS)))
     shares = ((burst + (place + 1) / sides) / count for burst in range(count))
@@ -97,8 +95,6 @@ def _may_take_bursts(spec: Spec, order: Sequence[Variant], undisturbed: Sequence
         before, after = (statistics.median(side) for side in zip(*map(_waits_for_data, own), strict=True))
         if max(before, after) > _LOADER_SETS_THE_PACE or abs(after - before) > matters:
             return False
-        if statistics.median(map(_loader_share, own)) > _LOADER_BARELY_KEEPS_UP:
-            return False
         if statistics.median(map(_startup_lead, own)) > matters:
             return False
     return True
@@ -112,10 +108,6 @@ def _waits_for_data(pair: Pair) -> tuple[float, float]:
         return sum(min(sections[0], sections[-1]) for sections in steps) / (sum(sum(s[:-1]) for s in steps) or 1)
 
     return share(pair.baseline), share(pair.candidate)
-
-
-def _loader_share(pair: Pair) -> float:
-    return max(map(figures.loader_share, pair.trials))
 
 
 def _startup_lead(pair: Pair) -> float:

@@ -4,14 +4,18 @@ from collections.abc import Iterator
 
 from fms_perf import units
 from fms_perf.judge.rules.sequential import MIN_PAIRS
-from fms_perf.report.blocks import Block, Table
+from fms_perf.report.blocks import Block, Paragraph, Table
 from fms_perf.result.model import Comparison
 
 _LABELS = {
     "run_queue_wait": "the wait for a core",
     "slowing": "steps that keep slowing",
     "new_shapes": "warm-up for new shapes",
-    "final_save": "the final save",
+    "final_save": "what follows training",
+    "later_steps": "changes in later steps",
+    "batch_sizes": "unusually long or short batches",
+    "data_loading": "waiting for the loader",
+    "other_work": "work between steps",
 }
 
 
@@ -28,3 +32,5 @@ def parts_table(comparison: Comparison) -> Iterator[Block]:
             for part, (before, after) in parts.items()
         ]
         yield Table(("The full run", "Baseline", "Candidate", "Adds"), rows)
+        if growth := comparison.full_run.growth_ruled_out:
+            yield Paragraph(f"Steps that get slower by over {100 * growth:.1%} every 100 steps are ruled out.")

@@ -58,7 +58,7 @@ class Comparison(Record):
     projected_run_time: tuple[float, float] | None = None
     full_run: FullRun | None = None
     not_covered: list[str] = []
-    """What the full run will meet, and the trials could not rehearse."""
+    """What the full run will meet, and the trials did not."""
     packages: dict[str, tuple[str | None, str | None]] = {}
     """Those that differ, likely suspects first."""
     environment: dict[str, tuple[str | None, str | None]] = {}

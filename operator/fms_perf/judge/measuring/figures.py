@@ -90,7 +90,7 @@ def of(run: Measurement, steps: slice | None = None) -> Figures:
     steps = steps or window(run)
     seconds = step_seconds(run)
     rate = run.metrics.get("train_steps_per_second")
-    step_time = max(_mean(seconds[steps]) or 0, loader_pace(run)) or (1 / rate if rate else None)
+    step_time = _mean(seconds[steps]) or (1 / rate if rate else None)
     losses = [loss for rank in run.ranks for loss in rank.loss[steps] if loss is not None]
     measured = {
         "step_time": step_time,
@@ -100,44 +100,31 @@ def of(run: Measurement, steps: slice | None = None) -> Figures:
         "padded_tokens": _mean(step_tokens(run, padded=True)[steps]),
     }
     parts, planned = {}, full_steps(run)
+    seen = run.coverage.steps if run.coverage and run.coverage.end == "cut" else max(USUAL_STEPS, len(seconds))
     if run.probed and step_time and seconds:
         # Sides that take turns warm up at the same time.
-        first = [run.ranks[0].own_seconds(n + 1) for n in range(steps.start)] if run.took_turns_from else seconds
+        first = [run.ranks[0].seconds_on_core(n + 1) for n in range(steps.start)] if run.took_turns_from else seconds
         warming = max(0.0, sum(first[: steps.start]) - steps.start * step_time)
         startup = sum(time for phase, time in run.phases.items() if phase not in (*_OUR_PHASES, PREPARATION)) + warming
         measured["startup_time"] = startup if run.phases else None
-        parts = {"startup": startup, "steps": step_time * (planned or max(USUAL_STEPS, len(seconds)))}
+        parts = {"startup": startup, "steps": step_time * (planned or seen)}
         if shapes.is_repeated(run):
             parts["new_shapes"] = shapes.first_sight_seconds(run, planned or len(seconds))
     if not step_time and not measured["run_time"] and isinstance(run, Trial):
         ours = sum(run.phases.get(phase, 0) for phase in _OUR_PHASES)
         measured["run_time"] = run.placement.finished - run.placement.started - ours
     positive: dict[str, Any] = {name: value for name, value in measured.items() if value and value > 0}
-    return Figures(**positive).projected_as(Projection.of(run, planned, parts))
-
-
-def loader_pace(run: Measurement) -> float:
-    """The time that no step of the full run can beat, once the batches fetched ahead are used up. 0 if there is none.
-
-    A run that went to its end has used them up. And in one that took turns, a fetch may have lasted through a pause.
-    """
-    paces = [rank.loader_pace for rank in run.ranks if rank.loader_pace]
-    return max(paces) if paces and not (run.took_turns_from or ran_to_its_end(run)) else 0
+    return Figures(**positive).projected_as(Projection.of(run, planned, parts, planned or seen))
 
 
 def loader_share(run: Measurement) -> float:
-    """Its pace over the step time. Near 1, the loader is what the steps wait for."""
-    pace = loader_pace(run)
-    return pace and pace / (of(run).step_time or pace)
-
-
-def wait_to_come(run: Measurement, steps: slice) -> float:
-    """What waiting for the loader will add to each of these steps."""
-    return max(0.0, loader_pace(run) - (_mean(step_seconds(run)[steps]) or 0))
+    """What waiting for the loader adds to the steps of the whole run, once the batches fetched ahead are used up."""
+    parts = of(run).projection.parts() if run.coverage else {}
+    return parts.get("data_loading", 0) / parts.get("steps", 1)
 
 
 def of_one_side(runs: Sequence[Figures]) -> list[Figures]:
-    """The figures of one variant's runs, each with the parts that only others of them rehearsed."""
+    """The figures of one variant's runs, each with the parts that only others of them covered."""
     usual = usual_parts(samples([run.projection for run in runs]))
     return [run.projected_as(run.projection.completed(usual, {})) for run in runs]
 
@@ -157,6 +144,8 @@ def ran_to_its_end(run: Measurement) -> bool:
 
 
 def full_steps(run: Measurement) -> int | None:
+    if run.coverage and run.coverage.end == "ended":
+        return run.coverage.steps
     return run.planned_steps or (run.steps if run.probed and ran_to_its_end(run) else None)
 
 

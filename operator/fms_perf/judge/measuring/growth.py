@@ -18,6 +18,8 @@ _MOST_POINTS, _FEWEST_POINTS = 20, 5
 """More would claim too much, as neighbouring steps are correlated. With fewer, the statistic is far from normal."""
 # Only in a trial of this many steps is its later half long enough to tell whether something has levelled off.
 LONG_ENOUGH = 80
+_DEVIATIONS = 1.96
+"""For an interval of 95%."""
 
 Points = Sequence[tuple[float, float]]
 
@@ -28,14 +30,18 @@ class Line:
     """The Theil-Sen estimate, for each step."""
     certainty: float
     """The Mann-Kendall statistic: normal, with a deviation of 1, if there is no trend."""
+    ceiling: float = math.inf
+    """The upper end of Sen's interval for the slope."""
 
     @classmethod
     def through(cls, points: Points) -> "Line":
         if len(points) < _FEWEST_POINTS:
             return cls(0, 0)
-        slopes = [(y2 - y1) / (x2 - x1) for (x1, y1), (x2, y2) in itertools.combinations(points, 2)]
+        slopes = sorted((y2 - y1) / (x2 - x1) for (x1, y1), (x2, y2) in itertools.combinations(points, 2))
         balance, count = sum((slope > 0) - (slope < 0) for slope in slopes), len(points)
-        return cls(statistics.median(slopes), balance / math.sqrt(count * (count - 1) * (2 * count + 5) / 18))
+        deviation = math.sqrt(count * (count - 1) * (2 * count + 5) / 18)
+        ceiling = slopes[min(len(slopes) - 1, math.ceil((len(slopes) + _DEVIATIONS * deviation) / 2))]
+        return cls(statistics.median(slopes), balance / deviation, ceiling)
 
 
 @dataclass(frozen=True)
@@ -64,7 +70,7 @@ def between(baseline: Measurement, candidate: Measurement, start: int) -> dict[t
 
 def _times(baseline: Rank, candidate: Rank, start: int) -> Iterator[tuple[str, Points]]:
     numbers = range(start + 1, min(len(baseline.seconds), len(candidate.seconds)) + 1)
-    steps = [(step, baseline.own_seconds(step), candidate.own_seconds(step)) for step in numbers]
+    steps = [(step, baseline.seconds_on_core(step), candidate.seconds_on_core(step)) for step in numbers]
     steps = [(step, before, after) for step, before, after in steps if min(before, after) > 0]
     yield WHOLE_STEP, [(step, after / before - 1) for step, before, after in steps]
     if not steps or min(len(baseline.sections), len(candidate.sections)) < steps[-1][0]:

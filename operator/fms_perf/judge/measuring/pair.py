@@ -75,6 +75,13 @@ class Pair:
         return figures.ran_to_its_end(self.baseline) and figures.ran_to_its_end(self.candidate)
 
     @cached_property
+    def is_covered(self) -> bool:
+        """Both ran to the program's end, with or without skipping."""
+        ends = [trial.coverage.end if trial.coverage else None for trial in self.trials]
+        by_itself = [trial.steps != trial.step_limit or bool(trial.metrics) for trial in self.trials]
+        return all(end == "ended" or (whole and not end) for end, whole in zip(ends, by_itself, strict=True))
+
+    @cached_property
     def is_repeated(self) -> bool:
         return shapes.is_repeated(self.baseline) and shapes.is_repeated(self.candidate)
 

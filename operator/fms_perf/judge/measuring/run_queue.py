@@ -36,6 +36,6 @@ def worked_alone(run: Trial) -> bool:
 
 def _undisturbed(run: Trial) -> Trial:
     [rank] = run.ranks
-    seconds = [rank.own_seconds(step) for step in range(1, len(rank.seconds) + 1)]
+    seconds = [rank.seconds_on_core(step) for step in range(1, len(rank.seconds) + 1)]
     repeated = {step: (own, own) for step, (_, own) in rank.repeated.items()}
     return run.model_copy(update={"ranks": [rank.model_copy(update={"seconds": seconds, "repeated": repeated})]})

@@ -4,10 +4,8 @@ import math
 import statistics
 from collections.abc import Sequence
 
+from fms_perf.protocol import CHECKED_STEPS
 from fms_perf.trial import Measurement, Rank
-
-CHECKED_STEPS = 4
-"""So many are repeated to learn whether a run has such warm-up. If it has, all the measured steps are."""
 
 
 def is_repeated(run: Measurement) -> bool:
@@ -40,7 +38,7 @@ def first_sight_seconds(run: Measurement, planned_steps: int) -> float:
 
 def _both_passes(rank: Rank) -> list[tuple[float, float]]:
     """Of the repeated steps that met a new shape. The two are seconds apart, so the machine's load is left out."""
-    return [(rank.own_seconds(step), rank.repeated[step][1]) for step in _new_shapes(rank)]
+    return [(rank.seconds_on_core(step), rank.repeated[step][1]) for step in _new_shapes(rank)]
 
 
 def _new_shapes(rank: Rank) -> dict[int, int]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from fms_perf import units
+from fms_perf.judge.paired import coverage
 from fms_perf.judge.paired.evidence import Evidence
 from fms_perf.judge.rules.sequential import MIN_PAIRS, RUNS_TO_FORGIVE_ONE
 from fms_perf.judge.rules.unused import unused_packages
@@ -45,6 +46,11 @@ def _failures(table: Evidence) -> Iterator[Objection]:
         yield Objection("it failed in a pair where the baseline did not, and has too few good runs since", needed)
 
 
+def _whole_run(table: Evidence) -> Iterator[Objection]:
+    if (need := coverage.need(table)) and need.reason and (len(table.scored) >= MIN_PAIRS or not need.is_possible):
+        yield Objection(need.reason, 1 if need.is_possible else None)
+
+
 def _growth(table: Evidence) -> Iterator[Objection]:
     can_lengthen = not (table.rule.steps or table.rule.full)
     for trend in table.trends:
@@ -66,6 +72,7 @@ def _not_imported(table: Evidence) -> Iterator[Objection]:
 
 CHECKS: tuple[Callable[[Evidence], Iterator[Objection]], ...] = (
     _failures,
+    _whole_run,
     _missing_figures,
     _patches_that_differ,
     _not_imported,

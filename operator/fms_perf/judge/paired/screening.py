@@ -1,13 +1,16 @@
 """From trials to the table of evidence. Every reason to leave a figure out is given here."""
 
+import math
 import statistics
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from fms_perf import units
 from fms_perf.judge.measuring import figures, gpu, projection, run_queue
 from fms_perf.judge.measuring.pair import Pair
-from fms_perf.judge.paired import failures, trends
+from fms_perf.judge.measuring.projection import LATER_STEPS
+from fms_perf.judge.paired import coverage, failures, trends
 from fms_perf.judge.paired.evidence import Evidence, Exclusion, Row
 from fms_perf.judge.paired.failures import REPEATS
 from fms_perf.judge.rules import findings, modes, thresholds
@@ -28,7 +31,7 @@ _NEW_SHAPES = Exclusion("its steps include the warm-up for new shapes", _TIMES)
 _WARMING_UP = Exclusion("it was still warming up when it was stopped", _TIMES)
 _SLOW_MACHINE = Exclusion("the machine slowed both sides")
 _COLD = Exclusion("the first pair finds the caches cold", _TIMES)
-_TOO_SHORT = Exclusion("it is too short to show the growth that longer pairs show")
+_TOO_SHORT = Exclusion("it is too short to show what longer pairs show")
 _NO_TURNS = Exclusion("it took no turns, and those that did are more exact")
 _IN_TURNS = Exclusion("it took turns, and the pairs that took none show otherwise", _TIMES)
 
@@ -59,6 +62,7 @@ def tabulate(
 ) -> Evidence:
     """`trials` are the baseline's and the candidate's. They are matched by their pair number."""
     sides = failures.with_empty_ones_failed(*(sorted(side, key=lambda trial: trial.slot.pair) for side in trials))
+    sides = list(coverage.with_shared_failures_excused(sides))
     matches, omissions = _match_up(sides, rule, {} if known is None else known)
     rows = [Row(match, match.before, match.after) for match in matches]
     table = Evidence(names, rule, tests, failures.account(*sides), rows, omissions=omissions)
@@ -132,9 +136,9 @@ def _expected(pairs: Sequence[Pair]) -> list[str]:
         names |= {"step_time", "startup_time", "host_memory"}
         names |= {"gpu_memory"} if rank.device == "cuda" or rank.gpu_memory else set()
         names |= {"full_run_time"} if rank.parts else set()
-    rehearsed = any(run.projection.rehearsed for run in runs)
-    if all(run.step_time and (rehearsed or not run.startup_time) for run in runs):
-        names.discard("run_time")  # the steps and the rehearsed parts make up all of it
+    covered = any(run.projection.covered for run in runs)
+    if all(run.step_time and (covered or not run.startup_time) for run in runs):
+        names.discard("run_time")  # the steps and the other parts make up all of it
     return [name for name in thresholds.METRICS if name in names]
 
 
@@ -150,18 +154,32 @@ def _repeat_the_disturbed(table: Evidence) -> None:
 
 
 def _project_full_runs(table: Evidence) -> None:
-    """Gives every scored run the parts that both sides have rehearsed in any pair, and the cost of its trend."""
+    """Gives every scored run the parts that both sides have covered in any pair, and the cost of its trend."""
     if not (rows := [row for row in table.rows if row.is_scored]):
         return
-    sides = [row.before.projection for row in rows], [row.after.projection for row in rows]
-    before, after = map(projection.samples, sides)
+    _give_all_one_length(table)
+    # What follows the timed steps holds even where those are not scored.
+    shown = [row for row in table.rows if row.pair.is_covered] or [r for r in table.rows if r.before.projection.covered]
+    before, after = map(projection.samples, ([r.before.projection for r in shown], [r.after.projection for r in shown]))
     table.one_sided_parts = before.keys() ^ after.keys()
     usual = [projection.usual_parts(own, without=table.one_sided_parts) for own in (before, after)]
     stalls = [projection.stalls(own, RUNS_TO_FORGIVE_ONE) for own in (before, after)]
+    later_steps = [side.get(LATER_STEPS, []) for side in (before, after)]
+    if all(later_steps) and coverage.later_steps_agree(table, *later_steps):
+        # Each run then gets its side's median, so that the noise of a few steps does not count as that of the run.
+        lead = statistics.median(now.seconds - was.seconds for was, now in zip(*later_steps, strict=False))
+        usual[1][LATER_STEPS] = replace(usual[1][LATER_STEPS], seconds=usual[0][LATER_STEPS].seconds + lead)
+        for row in shown:
+            row.before, row.after = (
+                run.projected_as(run.projection.with_seconds(LATER_STEPS, own[LATER_STEPS].seconds))
+                for run, own in zip((row.before, row.after), usual, strict=True)
+            )
     for row in table.rows:
         runs = row.before.projection, row.after.projection
+        if row not in shown:
+            runs = replace(runs[0], covered={}), replace(runs[1], covered={})
         for name, other, run, stalled in zip(table.names, table.names[::-1], runs, stalls, strict=True):
-            for part, own in run.rehearsed.items():
+            for part, own in run.covered.items():
                 if own is stalled.get(part) or part in table.one_sided_parts:
                     reason = f"it stalled once under {name}" if own is stalled.get(part) else f"{other} never showed it"
                     table.omissions.append(LeftOut(pair=row.pair.number, figures={part: None}, reason=reason))
@@ -178,6 +196,25 @@ def _project_full_runs(table: Evidence) -> None:
             row.after = trend.applied(row.pair, row.after)
 
 
+def _give_all_one_length(table: Evidence) -> None:
+    """A side's run is as long as it was last seen to be, or else as the other side's."""
+    seen = [
+        [
+            steps
+            for trial in side
+            if (trial.coverage or figures.ran_to_its_end(trial)) and (steps := figures.full_steps(trial))
+        ]
+        for side in zip(*(row.pair.trials for row in table.rows), strict=True)
+    ]
+    endless = [row.before.projection.priced_steps for row in table.rows if coverage.is_endless(row.pair)]
+    if lengths := seen[0] or seen[1] or endless:
+        for row in table.rows:
+            own = seen[1] if seen[1] and row.pair.same_work else lengths
+            row.before = row.before.projected_as(row.before.projection.lasting(lengths[-1]))
+            if row.pair.same_work or not row.after.projection.steps:
+                row.after = row.after.projected_as(row.after.projection.lasting(own[-1]))
+
+
 def _leave_out_single_figures(table: Evidence) -> None:
     rows = [row for row in table.rows if row.is_scored]
     for metric in table.expected:
@@ -190,7 +227,8 @@ def _leave_out_single_figures(table: Evidence) -> None:
     if "loss" in table.expected and not all(row.pair.same_work for row in rows):
         table.leave_out(rows, Exclusion("the sides trained on different batches"), ["loss"])
         table.expected.remove("loss")
-    short = [row for row in rows if row.pair.steps.stop < table.steps_needed and not row.pair.is_whole]
+    needed = math.inf if coverage.full_runs_differ(table) else table.steps_needed
+    short = [row for row in rows if row.pair.steps.stop < needed and not row.pair.is_whole]
     if len(short) < len(rows):
         table.leave_out(short, _TOO_SHORT)
 

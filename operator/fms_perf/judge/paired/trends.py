@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from fms_perf import units
-from fms_perf.judge.measuring.figures import USUAL_STEPS, Figures, wait_to_come
+from fms_perf.judge.measuring.figures import USUAL_STEPS, Figures
 from fms_perf.judge.measuring.growth import LONG_ENOUGH, WHOLE_STEP, Growth, Line
 from fms_perf.judge.measuring.pair import Pair
 from fms_perf.result.changes import Finding
@@ -20,6 +20,8 @@ _CERTAIN, _CERTAIN_FOR_A_WHOLE_STEP = 3.5, 4.8
 # In thresholds: growth that could reach this is followed; a rise of this is too much for short trials to stand for the
 # run; at this, it matters beyond doubt; and trials are planned to show this, so that they need not grow again.
 _WORTH_FOLLOWING, _TOO_MUCH_TO_MISS, _BEYOND_DOUBT, _AIM = 0.5, 0.25, 1.25, 1.7
+_SETTLING = 0.01
+"""Caches and clocks move a step by this share over a trial, however steadily, without anything growing."""
 _LONGER = (2, 4)
 """The least and the most that a trial grows by."""
 _LONGEST, _LONGEST_SHARE = 1600, 0.1
@@ -78,8 +80,7 @@ class Trend:
         if self.metric != "step_time" or self.is_open or not (growth and usual):
             return candidate
         left = max(0, self.planned - pair.steps.stop)
-        counted = wait_to_come(pair.candidate, pair.steps) / usual
-        added = left * (growth.end_above_mean - counted) + (growth.lately.slope * left**2 / 2 if self.slope else 0)
+        added = left * growth.end_above_mean + (growth.lately.slope * left**2 / 2 if self.slope else 0)
         return candidate.projected_as(candidate.projection.with_timed(slowing=max(0.0, usual * added)))
 
 
@@ -98,6 +99,13 @@ def find(pairs: Sequence[Pair], thresholds: Mapping[str, float]) -> list[Trend]:
     return list(trends.values())
 
 
+def ruled_out(pairs: Sequence[Pair]) -> float | None:
+    """The least growth of step time, in shares of a step with each step, that the longest pair rules out."""
+    longest = max(pairs, key=lambda pair: pair.steps.stop, default=None)
+    growth = longest.growth.get(("step_time", WHOLE_STEP)) if longest else None
+    return max(growth.overall.ceiling, abs(growth.overall.ceiling - growth.overall.slope)) if growth else None
+
+
 def _weight(trend: Trend) -> float:
     return trend.slope * (0.6 if trend.where == WHOLE_STEP else 1)
 
@@ -114,6 +122,8 @@ def _trend(metric: str, where: str, growths: Sequence[Growth], pairs: Sequence[P
     planned = length if pairs[-1].is_whole else pairs[-1].after.projection.steps or max(USUAL_STEPS, length)
     slope = statistics.median(growth.lately.slope for growth in growths) * growing
     rise = statistics.median(growth.rise for growth in growths)
+    if metric == "step_time" and rise < _SETTLING:
+        return None
     left = planned - length
     # All in shares of the full run's figure: what is there already, and what each further step adds.
     if metric == "step_time":

@@ -71,7 +71,7 @@ def alike(baseline: Sequence[Measurement], candidate: Sequence[Measurement]) -> 
     unjudged = ["loss"]
     if any(timed) and (not same_run or all(run.probed for run in runs)):
         unjudged.append("run_time")  # step time and start-up time say the same, for equal work
-    if not same_run or len({frozenset(each.projection.rehearsed) for each in measured}) > 1:
+    if not same_run or len({frozenset(each.projection.covered) for each in measured}) > 1:
         unjudged.append("full_run_time")
     values = [{name: value for name, value in own.items() if name not in unjudged} for own in values]
     for own, loss in zip(values, losses, strict=False):

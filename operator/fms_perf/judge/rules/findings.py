@@ -18,7 +18,8 @@ _NEXT_STEPS = {
 }
 # Losses of the same batches differ by rounding, dropout and initialisation, but not by this much.
 _SAME_LOSS = 0.02
-_LOADER_BOUND = 0.95
+_LOADER_BOUND = 0.05
+"""A wait for the loader is worth a finding from the default threshold on."""
 
 
 def nothing_trained(variant: str, run: Measurement) -> Finding | None:
@@ -52,11 +53,10 @@ def about(variant: str, trials: Sequence[Trial]) -> Iterator[Finding]:
             message=f"{variant} was given a GPU but trained on the CPU.",
             next_step="Check that its torch is a CUDA build that suits the node's driver.",
         )
-    if trials and statistics.median(map(figures.loader_share, trials)) > _LOADER_BOUND:
-        pace = units.duration(statistics.median(map(figures.loader_pace, trials)))
+    if (share := statistics.median(list(filter(None, map(figures.loader_share, trials))) or [0])) > _LOADER_BOUND:
         yield Finding(
             kind="loader-bound",
-            message=f"The data loader of {variant} sets its pace: the workers take {pace} for a step's batches.",
+            message=f"The data loader of {variant} sets its pace: waiting for it adds {share:.0%} to the steps.",
             next_step="Make loading cheaper, or give it more workers and CPUs.",
         )
     stragglers = [_straggler(trial) for trial in trials]

@@ -2,16 +2,17 @@
 
 import statistics
 from collections.abc import Sequence
-from typing import get_args
 
 from fms_perf.judge.causes import symptoms
 from fms_perf.judge.measuring import figures, steady
 from fms_perf.plan import turn_taking
 from fms_perf.plan.experiments.ends import Ends
 from fms_perf.plan.experiments.history import TrialsNeeded
-from fms_perf.plan.launch import Launch
+from fms_perf.plan.launch import Launch, WholeRun
+from fms_perf.plan.length import FIRST
+from fms_perf.protocol import PARTS
 from fms_perf.result.changes import MetricChange
-from fms_perf.trial import INTERRUPTED, Rehearsal, Slot, Stage, Trial
+from fms_perf.trial import INTERRUPTED, Slot, Stage, Trial
 
 # The entrypoint warms up for a fifth of the steps, or watches memory for 5, then traces 2 and samples the rest.
 _WATCHED, _FIFTH, _TRACED, _FEWEST_STEPS = 5, 5, 2, 8
@@ -19,7 +20,7 @@ _WATCHED, _FIFTH, _TRACED, _FEWEST_STEPS = 5, 5, 2, 8
 _SECONDS_OF_CHANGE, _MOST_SAMPLED_SECONDS = 0.2, 4
 # Of the device time that the verdict took. Watching memory is slow, so this leaves room below one half.
 _AFFORDABLE = 0.4
-# A part that raises the peak of memory by less than this share is not rehearsed for it.
+# A part that raises the peak of memory by less than this share is not run on to.
 _RAISED = 0.02
 
 
@@ -38,7 +39,7 @@ def pair(ends: Ends, explained: Sequence[str], number: int) -> tuple[Trial, Tria
     if before and (after or before.outcome != "ok"):
         return before, after
     wanted = [*memories, *["leak"] * bool(memories and symptoms.leaks(ends.comparison)), *parts]
-    rehearsed = {*parts, *_with_peaks(ends, memories, scored)} - {"new_shapes"}
+    runs_on = set(parts) & set(PARTS) or _peaks_later(ends, memories, scored)
     spec, variants = ends.paired.spec, [ends.good, ends.bad]
     # Sides that share a job start up at the same time, which saves device time but would blur a profile of that.
     apart = done or {"startup", "data_preparation"} & set(parts)
@@ -52,7 +53,7 @@ def pair(ends: Ends, explained: Sequence[str], number: int) -> tuple[Trial, Tria
             seed=ends.seed,
             nodes=tuple(before.placement.nodes) if before else (),
             profile=tuple(wanted),
-            rehearse=tuple(part for part in get_args(Rehearsal) if part in rehearsed),
+            whole_run=WholeRun() if runs_on else None,
             sides=sides,
         )
         for variant in variants
@@ -61,18 +62,16 @@ def pair(ends: Ends, explained: Sequence[str], number: int) -> tuple[Trial, Tria
     raise TrialsNeeded(launches if sides else launches[:1])
 
 
-def _with_peaks(ends: Ends, memories: Sequence[str], scored: Sequence[Trial]) -> set[str]:
-    """The parts in which memory may peak, or in which it ran out."""
+def _peaks_later(ends: Ends, memories: Sequence[str], scored: Sequence[Trial]) -> bool:
+    """Whether memory peaks, or ran out, after the timed steps."""
     if ends.comparison.outcomes[1] != "ok":
-        after_its_steps = any(trial.outcome != "ok" and trial.steps == trial.step_limit for trial in ends.runs[1])
-        return {"worst_batch", "evaluation", "checkpoints"} if after_its_steps else set()
+        return any(trial.outcome != "ok" and trial.coverage for trial in ends.runs[1])
     projections = [figures.of(trial).projection for trial in scored]
-    return {
-        name
+    return any(
+        run.peaks().get(name, 0) > (1 + _RAISED) * run.step_peaks.get(name, 0)
         for run in projections
-        for name, part in run.rehearsed.items()
-        if any(part.raises.get(memory, 0) > _RAISED * run.step_peaks.get(memory, 0) for memory in memories)
-    }
+        for name in memories
+    )
 
 
 def _steps_to_sample(speed: MetricChange) -> int:
@@ -89,6 +88,7 @@ def _steps(ends: Ends, wanted: Sequence[str], scored: Sequence[Trial]) -> int:
     step_time = statistics.fmean(figures.of(trial).step_time or 1 for trial in scored)
     warm_up = statistics.median_high(steady.warm_up(figures.step_costs(trial)) for trial in scored)
     needs = {"startup": warm_up + 1, "new_shapes": longest, "slowing": longest, "leak": 2 * figures.CYCLE + 2}
+    needs["batch_sizes"] = needs["later_steps"] = FIRST  # which tell the usual batches
     needs |= dict.fromkeys(symptoms.MEMORY.values(), _WATCHED)
     if "steps" in wanted:
         timed = _steps_to_sample(ends.comparison.metrics["step_time"])

@@ -91,7 +91,9 @@ class Ends:
         spec = self.paired.spec
         rule = spec.decision.model_copy(update={"steps": like.step_limit, "parallel": 1})
         spec = spec.model_copy(update={"decision": rule})
-        return PairedRuns(spec, first, [second], self.paired.cell, stage=stage, settled=settled)
+        ran_on = any(trial.coverage for trial in self.runs[1] if self._yardstick or trial.outcome != "ok")
+        whole_run = ran_on and self.symptom not in _SEEN_IN_THE_STEPS
+        return PairedRuns(spec, first, [second], self.paired.cell, stage=stage, whole_run=whole_run, settled=settled)
 
     def _measure(
         self, yardstick: Yardstick, variant: Variant, stage: str, careful: bool
@@ -122,8 +124,6 @@ class Ends:
         earlier = self._pairs[0 if one_run_may_do else -1].baseline
         first, second = (self.good, variant) if side else (variant, self.good)
         paired = self._runs_of(first, second, stage, earlier, lambda comparison: answer(comparison) != "unclear")
-        if self.symptom in _SEEN_IN_THE_STEPS:
-            paired = replace(paired, rehearse=())
         own = self.history.stage(stage)
         if one_run_may_do and not own:
             nodes = tuple(earlier.placement.nodes)
