@@ -47,7 +47,9 @@ class FakeBackend:
         self.launches.append(launch)
         behaviour = self.behave(launch)
         fails = isinstance(behaviour, str)
-        trial = make(**{"steps": launch.steps or 50, "began": self._clock} | ran_on(launch) | ({} if fails else behaviour))
+        trial = make(
+            **{"steps": launch.steps or 50, "began": self._clock} | ran_on(launch) | ({} if fails else behaviour)
+        )
         self._clock = trial.placement.finished
         log = folder / f"{name}.0.log"
         log.write_text(behaviour if fails else _MADE + trial.model_dump_json())

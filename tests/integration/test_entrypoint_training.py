@@ -154,9 +154,7 @@ def test_a_fetched_config_trains_offline_as_seq2seq_with_lora_on_random_tokens(t
 
 def test_trainer_arguments_that_walk_the_dataset_work(tmp_path):
     args = {"group_by_length": True, "eval_strategy": "steps", "eval_steps": 2, "dataloader_num_workers": 1}
-    node = start(
-        "4.41", tmp_path, {"trainer": "builtin", "dataset": {"rows": 40}, "args": args}, rehearse=["evaluation"]
-    )
+    node = start("4.41", tmp_path, {"trainer": "builtin", "dataset": {"rows": 60}, "args": args}, whole_run=True)
     assert (node.ok().steps, node.text.count("'eval_loss'") > 0) == (5, True)
 
 

@@ -123,7 +123,7 @@ class Rows(torch.utils.data.{kind}):
     def __len__(self):
         return 400
     def __getitem__(self, _):
-        time.sleep(0.2 * (torch.utils.data.get_worker_info().id == 1))
+        time.sleep(0.02 * (torch.utils.data.get_worker_info().id == 1))
         return {{"input_ids": torch.ones(3, dtype=int)}}
     def __iter__(self):
         return map(self.__getitem__, range(100))
@@ -139,5 +139,59 @@ for number, batch in enumerate(torch.utils.data.DataLoader(Rows(), num_workers=4
 @pytest.mark.parametrize("kind", ["Dataset", "IterableDataset"])
 def test_the_slowest_loader_worker_gives_the_pace(tmp_path, python, kind):
     command = script(tmp_path, START + SLOW_WORKER.format(kind=kind))
-    [rank] = Node(tmp_path, {"command": command}, python=python, steps=15).ok().ranks
-    assert 0.09 < rank.loader_pace < 0.2  # 0.2 s for four batches, of which a step takes two
+    measured = Node(tmp_path, {"command": command}, python=python, steps=4, whole_run=True).ok()
+    [rank] = measured.ranks
+    # 0.02 s for four batches, of which a step takes two
+    assert measured.coverage.steps == 200
+    assert 200 * sum(rank.seconds[1:]) / 3 + rank.parts["data_loading"].seconds > 1.6
+
+
+WHOLE_RUN = """
+import queue, threading
+ready, optimizer, scaler = queue.Queue(40), torch.optim.AdamW(model.parameters()), torch.amp.GradScaler("cpu")
+model[1].register_forward_hook(lambda *_: print("computed") or time.sleep(0.002))
+
+def fill():
+    for number in range(600):
+        time.sleep(0.006)
+        ready.put(torch.ones(2, 90 if number % 200 == 150 else 5 + number % 7, dtype=int))
+
+threading.Thread(target=fill, daemon=True).start()
+time.sleep(0.5)
+for step in range(1, 601):
+    ids = ready.get()
+    loss = ((model(ids).squeeze(-1) - ids) ** 2).mean()
+    loss /= 2
+    scaler.scale(loss).backward()
+    scaler.unscale_(optimizer), scaler.step(optimizer), scaler.update(), optimizer.zero_grad()
+    time.sleep(0.5 * (step % 250 == 0))
+    if step == 400:
+        with torch.no_grad():
+            print("predicted", torch.cat([model(torch.ones(3, 4, dtype=int)) for _ in range(500)]).shape)
+        time.sleep(0.3)
+        torch.save(model[0].state_dict(), "weights.pt")
+    if step == int(os.environ.get("READ_GRADIENTS_AT", 0)):
+        raise AttributeError("no gradient")
+time.sleep(0.4)
+"""
+
+
+def test_a_loop_runs_on_to_its_end_and_only_its_arithmetic_is_skipped(tmp_path, python):
+    command = ["sh", "-c", " ".join(script(tmp_path, START + WHOLE_RUN)) + "; echo uploading"]
+    node = Node(tmp_path, {"command": command}, python=python, steps=25, whole_run=True)
+    measured = node.ok()
+    seconds = {name: part.seconds for name, part in measured.ranks[0].parts.items()}
+    assert (measured.coverage.steps, measured.coverage.end, measured.not_covered) == (600, "ended", [])
+    assert node.text.count("computed") < 100 and "[1500, 4, 1]" in node.text and "uploading" not in node.text
+    assert measured.ranks[0].parts["worst_batch"].shape == 180
+    least = {"evaluation": 0.9, "checkpoints": 0.25, "final_save": 0.35}
+    assert all(seconds[name] > least[name] for name in least), seconds
+    assert seconds["other_work"] + seconds["data_loading"] > 0.9
+
+
+@pytest.mark.parametrize(("real_steps", "ending"), [([], ("ok", "skipped")), ([60], ("error", "failed"))])
+def test_only_an_error_in_a_real_step_fails_the_trial(tmp_path, python, real_steps, ending):
+    workload = {"command": script(tmp_path, START + WHOLE_RUN), "env": {"READ_GRADIENTS_AT": "60"}}
+    measured = Node(tmp_path, workload, python=python, steps=25, whole_run=True, real_steps=real_steps).wait()
+    assert (measured.outcome, measured.coverage.end) == ending
+    assert (measured.steps, measured.coverage.steps, measured.coverage.error) == (25, 60, "AttributeError: no gradient")

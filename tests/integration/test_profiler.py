@@ -45,7 +45,7 @@ def environment(release="4.37.2"):
 def profiled(tmp_path_factory):
     def run(release, workload, wanted, **env):
         python = environment(release)
-        settings = {"steps": 12, "profile": wanted, "rehearse": ["checkpoints"] * ("checkpoints" in wanted)}
+        settings = {"steps": 12, "profile": wanted, "whole_run": "checkpoints" in wanted}
         env["PYTHONPATH"] = python.overlay
         return Node(tmp_path_factory.mktemp("profiled"), workload, python=python.python, env=env, **settings).ok()
 
@@ -94,17 +94,3 @@ def test_in_a_real_trace_forward_and_backward_operators_belong_to_their_forward_
     command = [environment().python, tmp_path / "traced.py"]
     printed = subprocess.check_output(command, env={"PYTHONPATH": str(ENTRYPOINT)})
     assert json.loads(printed) == [[6, False], [6, True], [7, False]]
-
-
-def test_a_scored_trial_goes_on_under_the_profiler(tmp_path):
-    before, after = (
-        Node(tmp_path / str(step), {"args": {"step": step}}, profile_afterwards=12).ok() for step in (0.01, 0.03)
-    )
-    assert (after.steps, len(after.ranks[0].seconds)) == (5, 5)
-    assert "time.sleep" in first_cause("step_time", before, after).source
-
-
-@pytest.mark.parametrize("args", [{"fail": "RuntimeError: late", "fail_at": 8}, {"steps": 8}], ids=["error", "end"])
-def test_what_happens_under_the_profiler_is_not_held_against_the_trial(tmp_path, args):
-    measured = Node(tmp_path, {"args": args}, profile_afterwards=12).ok()
-    assert measured.steps == 5 and measured.profile

@@ -129,7 +129,9 @@ def test_a_profile_of_memory_runs_on_to_the_part_that_raised_the_peak():
         return {"rank": {"parts": parts}}
 
     *_, launches = compared(cost, new=OLD)
-    assert {(launch.profile, bool(launch.whole_run)) for launch in launches if launch.profile} == {(("host_memory",), True)}
+    assert {(launch.profile, bool(launch.whole_run)) for launch in launches if launch.profile} == {
+        (("host_memory",), True)
+    }
 
 
 def test_a_profile_that_fails_is_explained():

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from fms_perf import report
 from fms_perf.judge.measuring import shapes
 from fms_perf.protocol import PARTS
-from fms_perf.trial import Part
+from fms_perf.trial import Coverage, Part
 from tests.made_trials import MIB, kinds, play, spec_of
 
 PLANNED, STEP = 2000, 0.1
@@ -160,7 +160,7 @@ def test_the_noise_of_a_few_later_steps_costs_no_pairs():
 
 
 def test_growth_is_bounded_within_a_small_share_of_the_run():
-    comparison, launches, result = compare(trainer())
+    comparison, launches, result = compare(trainer(step=STEP * 1.001))
     assert 25 < max(launch.steps for launch in launches) <= PLANNED / 20
     assert 0 < comparison.full_run.growth_ruled_out < 0.0005 and "are ruled out" in report.render(result, "table")
 

@@ -145,6 +145,11 @@ class FastForward:
         return seconds
 
     @property
+    def lacks_gradients(self) -> bool:
+        """Also just after a skipped step, where a loss scaler is updated."""
+        return self.is_skipping or (self._last_was_skipped and not self._sizes)
+
+    @property
     def has_jumped(self) -> bool:
         return bool(self._jumped)
 

@@ -47,7 +47,8 @@ def _unless_skipped(torch: Any, owner: Any, name: str, ends_a_pass: bool = False
         skipper = Skipper.current
         if not (skipper and skipper.is_on_this_thread):
             return original(*args, **kwargs)
-        result = None if skipper.run.is_skipping else skipper.really(original, args, kwargs)
+        is_skipped = skipper.run.is_skipping if ends_a_pass else skipper.run.lacks_gradients
+        result = None if is_skipped else skipper.really(original, args, kwargs)
         if ends_a_pass and skipper.finds_passes:
             skipper.run.end_pass()
         return result
