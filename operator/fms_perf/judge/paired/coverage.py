@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from fms_perf import units
 from fms_perf.judge.measuring import projection, work
 from fms_perf.judge.measuring.pair import Pair
-from fms_perf.judge.measuring.projection import LATER_STEPS, Cost
+from fms_perf.judge.measuring.projection import LATER_STEPS
 from fms_perf.judge.paired.evidence import Evidence
 from fms_perf.judge.rules import thresholds
-from fms_perf.trial import Trial
+from fms_perf.trial import Coverage, Trial
 
 _NEGLIGIBLE = 0.3
 """A part is not measured again once it could move a metric by no more than this share of its threshold."""
@@ -72,8 +72,7 @@ def need(table: Evidence) -> Need | None:
     spent = sum(trial.device_seconds for pair in pairs for trial in pair.trials)
     affordable = table.rule.budget - spent if table.rule.budget else max(spent, _ALWAYS_AFFORDABLE)
     last, seconds = tried[-1], affordable / 2 / max(1, tried[-1].baseline.placement.gpus)
-    if errors := [(t.slot.variant, t.coverage) for t in last.trials if t.coverage and t.coverage.end == "skipped"]:
-        variant, coverage = errors[0]
+    for variant, coverage in errors(last)[:1]:
         reason = f"skipping steps failed under {variant} after step {coverage.steps:,} ({coverage.error})"
         if len(tried) < _TRIES:
             return Need(real_steps, reason=reason)
@@ -95,6 +94,11 @@ def full_runs_differ(table: Evidence) -> bool:
         if metric != "startup_time" and statistics.median(ratios or [1]) > 1 + _WITHIN_NOISE * limit:
             return True
     return False
+
+
+def errors(pair: Pair) -> list[tuple[str, Coverage]]:
+    """By variant, those that the skipping may have caused."""
+    return [(t.slot.variant, t.coverage) for t in pair.trials if t.coverage and t.coverage.end == "skipped"]
 
 
 def is_endless(pair: Pair) -> bool:
@@ -119,21 +123,23 @@ def _is_in_doubt(table: Evidence, covered: Sequence[Pair]) -> bool:
     after = projection.samples([pair.after.projection for pair in covered])
     whole = covered[-1].before.projection
     sizes = {metric: _NEGLIGIBLE * limits[metric] * peak for metric, peak in whole.peaks().items()}
-    for part in before.keys() & after.keys():
+    for part in before.keys() & after.keys() - {LATER_STEPS}:
         was, now = (statistics.fmean(cost.seconds for cost in side[part]) for side in (before, after))
         error = _TIMING_ERROR * max(was, now, 0) / math.sqrt(len(before[part]))
-        if part == LATER_STEPS:
-            is_unsettled = not later_steps_agree(table, before[part], after[part])
-        else:
-            is_unsettled = abs(now - was) + error > _NEGLIGIBLE * limits["full_run_time"] * whole.seconds
-        if is_unsettled:
+        if abs(now - was) + error > _NEGLIGIBLE * limits["full_run_time"] * whole.seconds:
             return True
+    if not later_steps_agree(table, covered):
+        return True
     raised = [projection.highest_raises(projection.usual_parts(side)) for side in (before, after)]
     return any(abs(raised[1][metric] - raised[0][metric]) > size for metric, size in sizes.items())
 
 
-def later_steps_agree(table: Evidence, before: Sequence[Cost], after: Sequence[Cost]) -> bool:
+def later_steps_agree(table: Evidence, pairs: Sequence[Pair]) -> bool:
     """Whether the median pair shows no more of a difference than noise does."""
-    lead = statistics.median(now.seconds - was.seconds for was, now in zip(before, after, strict=False))
-    whole = max(row.pair.before.projected_time or 0 for row in table.rows)
-    return abs(lead) < _WITHIN_NOISE * table.rule.threshold * whole
+    both = [[run.projection.covered.get(LATER_STEPS) for run in (pair.before, pair.after)] for pair in pairs]
+    leads = [
+        (after.seconds - before.seconds) / pair.before.projection.seconds
+        for pair, (before, after) in zip(pairs, both, strict=True)
+        if before and after
+    ]
+    return abs(statistics.median(leads or [0])) < _WITHIN_NOISE * table.rule.threshold

@@ -32,6 +32,7 @@ _WARMING_UP = Exclusion("it was still warming up when it was stopped", _TIMES)
 _SLOW_MACHINE = Exclusion("the machine slowed both sides")
 _COLD = Exclusion("the first pair finds the caches cold", _TIMES)
 _TOO_SHORT = Exclusion("it is too short to show what longer pairs show")
+_DID_NOT_RUN_ON = Exclusion("it did not run on to the later steps, which differ in other pairs")
 _NO_TURNS = Exclusion("it took no turns, and those that did are more exact")
 _IN_TURNS = Exclusion("it took turns, and the pairs that took none show otherwise", _TIMES)
 
@@ -159,21 +160,13 @@ def _project_full_runs(table: Evidence) -> None:
         return
     _give_all_one_length(table)
     # What follows the timed steps holds even where those are not scored.
-    shown = [row for row in table.rows if row.pair.is_covered] or [r for r in table.rows if r.before.projection.covered]
+    shown = [row for row in table.rows if row.pair.is_covered]
+    shown = shown or [row for row in table.rows if not coverage.errors(row.pair)]
+    _settle_later_steps(table, shown)
     before, after = map(projection.samples, ([r.before.projection for r in shown], [r.after.projection for r in shown]))
     table.one_sided_parts = before.keys() ^ after.keys()
     usual = [projection.usual_parts(own, without=table.one_sided_parts) for own in (before, after)]
     stalls = [projection.stalls(own, RUNS_TO_FORGIVE_ONE) for own in (before, after)]
-    later_steps = [side.get(LATER_STEPS, []) for side in (before, after)]
-    if all(later_steps) and coverage.later_steps_agree(table, *later_steps):
-        # Each run then gets its side's median, so that the noise of a few steps does not count as that of the run.
-        lead = statistics.median(now.seconds - was.seconds for was, now in zip(*later_steps, strict=False))
-        usual[1][LATER_STEPS] = replace(usual[1][LATER_STEPS], seconds=usual[0][LATER_STEPS].seconds + lead)
-        for row in shown:
-            row.before, row.after = (
-                run.projected_as(run.projection.with_seconds(LATER_STEPS, own[LATER_STEPS].seconds))
-                for run, own in zip((row.before, row.after), usual, strict=True)
-            )
     for row in table.rows:
         runs = row.before.projection, row.after.projection
         if row not in shown:
@@ -194,6 +187,20 @@ def _project_full_runs(table: Evidence) -> None:
     for trend in table.trends:
         for row in rows:
             row.after = trend.applied(row.pair, row.after)
+
+
+def _settle_later_steps(table: Evidence, shown: Sequence[Row]) -> None:
+    """They are a few real steps, too noisy for one pair to speak for others. So a difference counts either not at all,
+    or only in the pairs that measured it."""
+    rows = [row for row in shown if all(LATER_STEPS in run.projection.covered for run in (row.before, row.after))]
+    if not coverage.later_steps_agree(table, [row.pair for row in rows]):
+        table.leave_out((row for row in table.rows if row not in rows), _DID_NOT_RUN_ON, ["full_run_time"])
+        return
+    for row in rows:
+        mean = statistics.fmean(run.projection.covered[LATER_STEPS].seconds for run in (row.before, row.after))
+        row.before, row.after = (
+            run.projected_as(run.projection.with_seconds(LATER_STEPS, mean)) for run in (row.before, row.after)
+        )
 
 
 def _give_all_one_length(table: Evidence) -> None:
