@@ -8,8 +8,9 @@ import pytest
 from fms_perf.backends.kube import manifests, runtimes
 from fms_perf.errors import UsageError
 from fms_perf.jobs import convert, source
+from fms_perf.judge.rules.unused import unused_packages
 from fms_perf.plan.launch import Launch
-from fms_perf.trial import Slot
+from fms_perf.trial import Measurement, Slot
 from tests.unit.test_from_job import _empty_folder, job, lora, pod, taken  # noqa: F401
 
 QUEUE = "kueue.x-k8s.io/queue-name"
@@ -124,6 +125,15 @@ def test_a_train_job_can_stay_on_its_own_runtime_unless_that_does_more_than_trai
     fetcher = {"name": "model-initializer", "template": {"spec": {"template": pod()}}}
     with pytest.raises(UsageError, match="would also run its model-initializer"):
         on_its_runtime(runtime_of(template, fetcher))
+
+
+@pytest.mark.parametrize(
+    ("name", "in_images", "cleared"),
+    [("transformers", "12", False), ("transformers", "32", False), ("transformers", "22", True), ("pip", "12", True)],
+)
+def test_a_library_that_the_job_replaces_is_not_cleared_if_the_images_differ_in_it(name, in_images, cleared):
+    sides = [[Measurement(packages={name: "3"}, replaced={} if had == "3" else {name: had})] for had in in_images]
+    assert (unused_packages(*sides) is None) == cleared
 
 
 def places(node, path=()):
