@@ -15,8 +15,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks import side_by_side
-from benchmarks.planted import DEFAULT_ENVIRONMENT
 
+DEFAULT_ENVIRONMENT = "transformers==4.40.2"
 FORWARD_AND_BACKWARD = 0.87
 """The share of a step that the plant makes slower."""
 

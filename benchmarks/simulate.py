@@ -35,7 +35,7 @@ MACHINES = [
 ]
 
 
-def trainer(machine, slowdown, hidden, seed):
+def trainer(machine, slowdown, seed):
     luck = random.Random(seed)
 
     def draw(deviation):
@@ -49,7 +49,7 @@ def trainer(machine, slowdown, hidden, seed):
         level *= of_pair.uniform(1.5, 2.5) if machine.busy and of_pair.random() < 0.1 else 1
         turns = launch.sides[0].pauses[0] if launch.sides else 0
         step = STEP * level * draw(machine.noise / math.sqrt(2) * (LEFT_IN_TURNS if turns else 1))
-        step *= 1 + slowdown * (launch.slot.variant == "b" and not (hidden and turns))
+        step *= 1 + slowdown * (launch.slot.variant == "b")
         seconds = [step * luck.lognormvariate(0, STEP_NOISE) for _ in range(launch.steps)]
         seconds = [each * (2 if machine.busy and luck.random() < 0.005 else 1) for each in seconds]
         seconds[:2] = 5 * step, 1.5 * step
@@ -72,13 +72,13 @@ def trainer(machine, slowdown, hidden, seed):
     return behave
 
 
-def simulate(machine, slowdown, count, hidden=False):
-    """The comparisons by verdict, and their mean pairs and device seconds. A `hidden` slowdown is gone in turns."""
+def simulate(machine, slowdown, count):
+    """The comparisons by verdict, and their mean pairs and device seconds."""
     variants = [{"name": name, "image": "one" if machine.turns else name} for name in "ab"]
     spec = spec_of(variants=variants, decision={"profile": "never"})
     verdicts, pairs, seconds = Counter(), 0, 0
     for number in range(count):
-        result, trials, _ = play(spec, trainer(machine, slowdown, hidden, f"{machine} {slowdown} {number}"), noise=0)
+        result, trials, _ = play(spec, trainer(machine, slowdown, f"{machine} {slowdown} {number}"), noise=0)
         verdicts[result.verdict] += 1
         pairs += len(trials) / 2
         seconds += sum(trial.device_seconds for trial in trials)
@@ -95,8 +95,6 @@ def main(count):
             wrong, right = outcomes[:: -1 if slowdown else 1]
             cells.append(f"{wrong / count:6.1%} {right / count:6.1%} {pairs:5.1f} {seconds:5.0f}")
         print(f"{machine.turns!s:5} {machine.noise:5.1%} {machine.busy!s:5}|", " | ".join(cells), flush=True)
-    for machine in filter(lambda machine: machine.turns, MACHINES):
-        print(machine, "16% slower, but not in turns:", dict(simulate(machine, 0.16, count // 4, hidden=True)[0]))
 
 
 if __name__ == "__main__":

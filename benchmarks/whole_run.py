@@ -1,135 +1,78 @@
-"""Faults that only a whole run shows, under default settings, and the projection against real full runs.
+"""Default comparisons of a program with itself, and their projections against full runs without fms-perf.
 
-The run has 2,000 steps, two loader workers, one long row, and a checkpoint and an evaluation every 500 steps.
+    python -m benchmarks.whole_run PYTHON trainer callback merge          # faults of `planted_run.py`, in that loop
+    python -m benchmarks.whole_run PYTHON 'trl sft ...' none --truth      # any command, from the present folder
+
+PYTHON has the program's packages. The candidate gets each fault's name in the variables PLANT and FAULT.
 """
 
 import argparse
 import json
-import random
+import os
+import shlex
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
-import fms_perf
-
-HERE = Path(__file__).parent
-sys.path.insert(0, str(HERE.parent / "entrypoint"))
-from fmsperf.workload.model import write_default  # noqa: E402
-from fmsperf.workload.vocabulary import WORDS  # noqa: E402
-
-ENVIRONMENT = "fms-hf-tuning==0.2.0"
-ARGUMENTS = {
-    "num_train_epochs": 1,
-    "per_device_train_batch_size": 4,
-    "gradient_accumulation_steps": 1,
-    "dataloader_num_workers": 2,
-    **{"save_strategy": "steps", "save_steps": 500, "evaluation_strategy": "steps", "eval_steps": 500},
-    **{"report_to": "none", "disable_tqdm": True},
-}
-# What is planted in the baseline and in the candidate.
-CASES = {
-    "identical": ("", ""),
-    "checkpoints": ("", "checkpoints:3"),
-    "evaluation": ("", "evaluation:0.075"),
-    "slowing": ("", "slowing:0.000015"),
-    "leak": ("", "leak:0.5"),
-    "quadratic": ("", "quadratic:3000"),
-    "workers": ("", "workers:300"),
-    "tokenising": ("", "tokenising:0.001"),
-    "shapes": ("shapes:0.06", "shapes:0.06,steps:0.125"),
-    "cache": ("", "cache:60"),
-    "one-write": ("", "one-write:5"),
-    "compile": ("", ""),
-    "filter": ("", ""),
-}
+LOOPS = "trainer", "plain", "prefetching", "lightning"
+PLANTED = Path(__file__).with_name("planted_run.py").absolute()
 
 
-def write_rows(path, count, long_row=False):
-    luck = random.Random(count)
-    lengths = [round(40 * luck.lognormvariate(0, 0.3)) for _ in range(count)]
-    if long_row:
-        lengths[count // 3] = 400
-    texts = (f"### Input: say\n### Label: {' '.join(luck.choices(WORDS, k=length))}" for length in lengths)
-    path.write_text("".join(json.dumps({"output": text}) + "\n" for text in texts))
-    return str(path)
-
-
-def spec_of(case, trainer, folder):
-    model = str(folder / "model")
-    write_default(Path(model), {})
-    train = write_rows(folder / "train.jsonl", 100_000 if case == "filter" else 8000, long_row=True)
-    test = write_rows(folder / "test.jsonl", 320)
-    env = {"PYTHONPATH": str(HERE / "plants"), "PLANT_FOLDER": str(folder), "OMP_NUM_THREADS": "1"}
-    env |= {"HF_DATASETS_CACHE": str(folder / "datasets"), "TOKENIZERS_PARALLELISM": "false"}
-    workload = {"model": model, "randomWeights": True, "env": env, "args": dict(ARGUMENTS)}
-    plants, packages = CASES[case], [[ENVIRONMENT]] * 2
-    if trainer == "script":
-        script = ["python", str(HERE / "checkpointing_trainer.py"), "{model}", train, test]
-        workload["command"] = [*script, "--output_dir", "{output_dir}", "--seed", "{seed}"]
-    else:
-        workload |= {"trainer": trainer, "dataset": {"source": train}}
-    if trainer == "fms":
-        workload["args"]["validation_data_path"] = test
-    if trainer == "builtin" and case == "evaluation":  # which is over a single batch
-        plants = "", "evaluation:3"
-    if case == "compile":
-        workload["args"]["torch_compile"] = True
-    if case == "filter":
-        workload["args"]["max_steps"], env["FILTER"] = 2000, "1"
-        packages = [["transformers==4.41.2", f"datasets=={release}"] for release in ("3.2.0", "3.3.0")]
+def compare(python, command, plants, flags):
     variants = [
-        {"name": name, "packages": pins, "env": {"PLANT": plant}}
-        for name, pins, plant in zip(("baseline", "candidate"), packages, plants, strict=True)
+        {"name": name, "python": python, "env": {"PLANT": plant, "FAULT": plant}}
+        for name, plant in zip(("baseline", "candidate"), plants, strict=True)
     ]
-    return {"variants": variants, "workload": workload, "decision": {"profile": "never"}}
+    spec = {"variants": variants, "workload": {"command": command}}
+    with tempfile.TemporaryDirectory() as results:
+        run = [sys.executable, "-m", "fms_perf", "run", "-f", "-", "-o", "json", "--results", results, *flags]
+        done = subprocess.run(run, input=json.dumps({"spec": spec}), capture_output=True, text=True)
+    return json.loads(done.stdout) if done.returncode in (0, 1, 3, 4) else sys.exit(done.stdout + done.stderr)
 
 
-def measure(case, trainer, *flags, program=sys.executable, sides=slice(None)):
-    with tempfile.TemporaryDirectory() as folder:
-        spec = spec_of(case, trainer, Path(folder))
-        spec["variants"] = spec["variants"][sides]
-        command = [program, "-m", "fms_perf", "run", "-f", "-", "-o", "json", "--results", f"{folder}/results", *flags]
-        done = subprocess.run(command, input=json.dumps({"spec": spec}), capture_output=True, text=True, cwd=folder)
-        if done.returncode not in (0, 1, 4):
-            sys.exit(done.stdout + done.stderr)
-        return json.loads(done.stdout), fms_perf.load(f"{folder}/results")
-
-
-def describe(result, trials):
+def describe(result):
     [comparison] = result["comparisons"]
-    metrics = comparison["metrics"]
-    changes = ", ".join(f"{name} {m['change']:+.1%}" for name, m in metrics.items() if m["verdict"] != "unchanged")
-    kinds = sorted({finding["kind"] for finding in comparison["findings"]})
-    projected = "/".join(f"{seconds:.1f}" for seconds in comparison["projected_run_time"] or ())
-    grew = (comparison.get("full_run") or {}).get("grew")
-    cost = f"{result['device_seconds']:.0f} s, steps {trials.steps[::2].tolist()}"
-    return f"{result['verdict']} in {cost}; {changes}; projected {projected} s, most added by {grew}; {kinds}"
+    metrics = {name: m for name, m in comparison["metrics"].items() if m["verdict"] != "unchanged"}
+    parts = [
+        f"{result['verdict']} in {comparison['pairs']} pairs and {result['device_seconds']:.0f} s",
+        ", ".join(f"{name} {m['change']:+.1%} {m['verdict']}" for name, m in metrics.items()),
+        "projected " + " and ".join(f"{seconds:.1f} s" for seconds in comparison["projected_run_time"] or ()),
+        f"most added by {(comparison['full_run'] or {}).get('grew')}",
+        *(cause["summary"] for cause in comparison["causes"][:1]),
+        *(finding["message"] for finding in comparison["findings"]),
+        *(result["error"], comparison["reason"], *comparison["not_covered"]),
+    ]
+    return "; ".join(filter(None, parts))
+
+
+def full_run(python, command, plant):
+    """It writes where the program does."""
+    path = f"{Path(python).parent}{os.pathsep}{os.environ['PATH']}"
+    with tempfile.TemporaryDirectory() as output:
+        env = os.environ | {"PATH": path, "PLANT": plant, "FAULT": plant, "FMS_PERF_OUTPUT_DIR": output}
+        start = time.perf_counter()
+        process = subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+    failure = ", and fails" * bool(status)
+    return f"{time.perf_counter() - start:.1f} s and {usage.ru_maxrss / 1024:.0f} MiB{failure}"
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="+", choices=CASES)
-    parser.add_argument("--trainer", default="script", choices=["script", "builtin", "fms"])
-    parser.add_argument("--repeats", type=int, default=1)
-    parser.add_argument("--truth", action="store_true", help="also time a full run, start to exit")
-    parser.add_argument("--against", metavar="PYTHON", help="also compare with the fms-perf of this environment")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("python")
+    parser.add_argument("program", help=f"a command, or one of {', '.join(LOOPS)}")
+    parser.add_argument("faults", nargs="+")
+    parser.add_argument("--baseline", default="none", help="what is planted in the baseline")
+    parser.add_argument("--truth", action="store_true", help="also time a full run of the candidate")
     options, flags = parser.parse_known_args()  # the rest go to fms-perf
-    for case in options.cases:
-        for _ in range(options.repeats):
-            print(f"{case} ({options.trainer}):", describe(*measure(case, options.trainer, *flags)), flush=True)
-            if options.against:
-                print(
-                    "  the other:",
-                    describe(*measure(case, options.trainer, *flags, program=options.against)),
-                    flush=True,
-                )
+    words = shlex.split(options.program)
+    command = ["python", str(PLANTED), *words] if words[0] in LOOPS else words
+    for fault in options.faults:
+        print(f"{fault}:", describe(compare(options.python, command, (options.baseline, fault), flags)), flush=True)
         if options.truth:
-            # Most cases share the baseline of `identical`.
-            sides = slice(None) if CASES[case][0] or case == "filter" else slice(1, None)
-            trials = measure(case, options.trainer, "--full", "--max-runs=1", sides=sides)[1]
-            runs = [f"{run.device_seconds:.1f} s and {run.host_memory / 2**20:.0f} MiB" for run in trials.itertuples()]
-            print("  full runs:", ", then ".join(runs), flush=True)
+            print("  a full run takes", full_run(options.python, command, fault), flush=True)
 
 
 if __name__ == "__main__":
