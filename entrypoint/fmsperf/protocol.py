@@ -369,6 +369,7 @@ class Covered(Record, kind="covered"):
     rank: int
     steps: int
     end: Literal["ended", "cut", "failed", "skipped"]
+    stopped_early: bool = False
 
 
 @dataclass

@@ -71,7 +71,6 @@ def test_a_long_run_is_crossed_and_every_part_of_it_is_priced(tmp_path, release,
     assert (measured.steps, set(rank.repeated), set(counts), measured.not_covered) == (6, {5, 6}, set(PARTS), [])
     assert (measured.coverage.steps, measured.coverage.end, measured.metrics) == (steps, "ended", {})
     assert (counts["checkpoints"], counts["evaluation"], counts["final_save"]) == (8 // ranks, 4 // ranks, 1)
-    assert node.text.count("saving to") <= 4 * ranks
     assert rank.parts["checkpoints"].seconds > 0.09 * counts["checkpoints"]
     assert rank.parts["evaluation"].seconds > 0.018 * batches * counts["evaluation"]
     assert rank.parts["final_save"].seconds > 0.09

@@ -143,6 +143,12 @@ def test_short_pairs_do_not_outvote_a_full_run():
     assert compare(candidate)[0].verdict == "regression"
 
 
+def test_early_stopping_on_one_side_is_settled_by_full_runs():
+    stops = ending("ended", PLANNED, coverage=Coverage(steps=PLANNED, end="ended", stopped_early=True))
+    assert None in [launch.steps for launch in compare(stops)[1]]
+    assert None not in [launch.steps for launch in compare(stops, stops)[1]]
+
+
 def test_a_program_that_stops_sooner_has_not_become_faster():
     comparison, *_ = compare(ending("ended", 300))
     assert comparison.verdict == "inconclusive" and "ended after 300 steps" in comparison.reason

@@ -87,7 +87,7 @@ class TrainerAdapter:
             inputs, args, kwargs = self._batch((inputs, args, kwargs))
             if probe.run:
                 self._passes = self._passes or Passes(probe.run, trainer)
-                return self._passes.make(model, inputs, lambda: training_step(model, inputs, *args, **kwargs))
+                return self._passes.make(model, inputs, lambda batch: training_step(model, batch, *args, **kwargs))
             self._part_began = None
             probe.count_batch(inputs)
             self._forward_ended = probe.end_section("loading")

@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 import statistics
 import sys
-from typing import TYPE_CHECKING, Any, Callable
+from typing import TYPE_CHECKING, Any
 
 from fmsperf import protocol
 from fmsperf.channel import emit
@@ -65,7 +65,7 @@ class FastForward:
         emit(protocol.FastForward(probe.rank))
         profiler.fast_forward()
         self._window: Window | None = None
-        self.open_window()
+        self._open_window()
         self._marked = self.clock()
 
     def clock(self) -> float:
@@ -78,10 +78,6 @@ class FastForward:
 
     def skipped(self) -> None:
         self.is_skipping = self._has_skipped = True
-
-    @detach_on_error
-    def attempt(self, work: Callable[..., None], *args: Any) -> None:
-        work(*args)
 
     @property
     def must_be_real(self) -> bool:
@@ -107,10 +103,14 @@ class FastForward:
         if self.is_fetching:
             self._arithmetic.count(size)
         if not self.is_real and self.any_rank(self._arithmetic.wants(size))[0]:
-            if self.is_skipping:
-                self._give_gradients()  # as the skipped passes would have
-            self.is_real, self.is_skipping, self._has_skipped = True, False, False
+            self.make_real()
         self._pass_began = self.clock() if self.is_real else None
+
+    def make_real(self) -> None:
+        """From this pass to the end of its step."""
+        if self.is_skipping:
+            self._give_gradients()  # as the skipped passes would have
+        self.is_real, self.is_skipping, self._has_skipped = True, False, False
 
     @detach_on_error
     def end_pass(self) -> None:
@@ -160,7 +160,7 @@ class FastForward:
     def train_again(self, steps: int) -> None:
         """The program begins another training run, perhaps of another model."""
         self.planned, self.is_learning = self.step + steps, True
-        self.open_window(follows_a_part=True)
+        self._open_window(follows_a_part=True)
 
     def jump(self, steps: int) -> None:
         self.step, self._jumped = self.step + steps, self._jumped + steps
@@ -186,7 +186,7 @@ class FastForward:
         if self._window and len(self._window.steps) >= WINDOW and not self.is_near_the_end:
             self._close_window()
         elif not self._window and self.next_window() <= self.step:
-            self.open_window()
+            self._open_window()
         self.is_real = bool(self._window) or self.must_be_real
         self._marked = self.clock()
 
@@ -197,7 +197,7 @@ class FastForward:
             return
         [is_new], self._part_was_new, self._has_begun = self.any_rank(self._part_was_new), False, True
         if is_new and not self._window:
-            self.open_window(follows_a_part=True)
+            self._open_window(follows_a_part=True)
 
     def next_window(self) -> int:
         """The step after which it is due."""
@@ -230,9 +230,9 @@ class FastForward:
             self.report(ended=False)
             self.probe.finish(stopped=True)
 
-    def open_window(self, follows_a_part: bool = False) -> None:
+    def _open_window(self, follows_a_part: bool = False) -> None:
         self._window = Window(self.step, [], follows_a_part)
-        self.is_real = not self.is_skipping  # in the midst of a skipped step, from the next
+        self.is_real = True
         self._arithmetic.windows.append(self._window)
         self.probe.take_turns(next(self._turns))
 
@@ -276,4 +276,4 @@ class FastForward:
             kept = self.overhead.kept(self._jumped + steps - self.step) if part == "other_work" else None
             shape = self._arithmetic.largest if part == "worst_batch" else None
             recurring.report(rank, part, seconds.get(part, 0), kept, shape=shape)
-        emit(protocol.Covered(rank, steps, "ended" if ended else "cut"))
+        emit(protocol.Covered(rank, steps, "ended" if ended else "cut", ended and stopped_early))

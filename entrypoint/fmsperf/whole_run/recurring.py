@@ -16,6 +16,8 @@ _ENOUGH = {"checkpoints": 2, "evaluation": 3, "epoch_turns": 2}
 """The first may warm up, and the second rotates a checkpoint away. A third tells kept memory from a cache."""
 _ENOUGH_WHILE_GROWING, _GROWING = 6, 0.1
 """A part that takes a tenth longer each time is followed further. Noise seldom rises five times in a row."""
+_CHEAP, _MOST_WHILE_CHEAP = 10, 12
+"""While a part has cost less than so many steps it is repeated, up to a dozen times, as some errors come only then."""
 
 
 def steady_growth(values: Sequence[float], noise: float = 0) -> float:
@@ -47,8 +49,10 @@ class Recurring:
     def move(self, step: int, part: str, to: str) -> None:
         self.add(to, step, self._seconds[part].pop(step, 0))
 
-    def is_known(self, part: str) -> bool:
-        """Whether its repeats can be left out."""
+    def is_known(self, part: str, step_time: float) -> bool:
+        """Whether its repeats can be left out, and that is worth it."""
+        if sum(self._seconds[part].values()) < _CHEAP * step_time and self.times(part) < _MOST_WHILE_CHEAP:
+            return False
         return self.times(part) >= (_ENOUGH_WHILE_GROWING if self._growth(part) else _ENOUGH[part])
 
     def look_at_memory(self, part: str, step: int | None = None) -> None:

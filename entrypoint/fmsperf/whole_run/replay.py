@@ -7,6 +7,7 @@ import dataclasses
 import math
 import sys
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any, Callable
 
 Shapes = list[tuple[int, ...]]
@@ -40,6 +41,7 @@ class Replay:
         self._dimensions: list[int] | None = None
 
     def learn(self, shapes: Shapes, result: Any) -> None:
+        """A result that cannot be taken apart is never replayed, so its call stays real."""
         earlier, self._tensors = self._tensors if self.fits(shapes) else [], []
 
         def kept(value: Any) -> Any:
@@ -49,7 +51,9 @@ class Replay:
             self._tensors.append(_Tensor(value, shapes, earlier[place] if place < len(earlier) else None))
             return self._tensors[-1]
 
-        self._result, self._dimensions = _mapped(result, kept), list(map(len, shapes))
+        self._dimensions = None
+        with suppress(Exception):
+            self._result, self._dimensions = _mapped(result, kept), list(map(len, shapes))
 
     def fits(self, shapes: Shapes) -> bool:
         return self._dimensions == list(map(len, shapes))

@@ -121,7 +121,7 @@ class Skipper:
             return replay.result(shapes)
         if in_every_step:
             result = self.really(method, args, kwargs)
-            run.attempt(replay.learn, shapes, result)
+            replay.learn(shapes, result)
             return result
         result = self._evaluate(key, shapes, lambda: self.really(method, args, kwargs))
         if self.finds_passes:
@@ -139,7 +139,7 @@ class Skipper:
             result = call()
             self._prices[key].append((run.clock() - start) / size)
             self._largest[key] = max(self._largest[key], size)
-            run.attempt(replay.learn, shapes, result)
+            replay.learn(shapes, result)
             return result
         start = run.clock()
         result = replay.result(shapes)

@@ -3,6 +3,7 @@ stretches by moving its step counter."""
 
 from __future__ import annotations
 
+import copy
 import math
 import sys
 from typing import Any, Callable
@@ -30,24 +31,25 @@ class Passes:
         self._whole = run.world > 1 or "torch" not in sys.modules or bool(getattr(trainer.args, "deepspeed", None))
         self._costs: list[float] = []
 
-    def make(self, model: Any, inputs: Any, training_step: Callable[[], Any]) -> Any:
+    def make(self, model: Any, inputs: Any, training_step: Callable[[Any], Any]) -> Any:
         run = self._run
         run.begin_pass(size_of(shapes_in(inputs)), model)
         if run.is_real:
-            self._loss = loss = training_step()
+            self._loss = loss = training_step(inputs)
         else:
             run.skipped()
-            loss = self._loss if self._whole else self._around_the_model(training_step)
+            loss = self._loss if self._whole else self._around_the_model(inputs, training_step)
         run.end_pass()
         return loss
 
-    def _around_the_model(self, training_step: Callable[[], Any]) -> Any:
+    def _around_the_model(self, inputs: Any, training_step: Callable[[Any], Any]) -> Any:
         start = self._run.clock()
         try:
-            training_step()
-        except Exception:  # If that was the program's own error, the real steps that follow will meet it.
+            training_step(copy.copy(inputs))
+        except Exception:  # If that was the program's own error, the real pass raises it again.
             self._whole = True
-            self._run.open_window()
+            self._run.make_real()
+            return training_step(inputs)
         if len(self._costs) < _TRIED:
             self._costs.append(self._run.clock() - start)
             self._whole |= len(self._costs) == _TRIED and min(self._costs) > _DEAR * self._run.step_time
@@ -92,7 +94,7 @@ class Crossing:
 
     @staticmethod
     def _is_known(run: FastForward, part: str) -> bool:
-        return not run.any_rank(not run.recurring.is_known(part))[0]
+        return not run.any_rank(not run.recurring.is_known(part, run.step_time))[0]
 
     @staticmethod
     def _stops_are_dear(run: FastForward) -> bool:
@@ -106,7 +108,11 @@ def leave_out_repeats(run: FastForward | None, recurring: Recurring, state: Any,
     due = [part for part, flag in FLAGS.items() if getattr(control, flag, False)]
     if not due or state.global_step >= state.max_steps or (run and run.must_be_real):
         return
-    unknown = run.any_rank(*(not recurring.is_known(part) for part in due)) if run and not run.is_learning else []
+    unknown = (
+        run.any_rank(*(not recurring.is_known(part, run.step_time) for part in due))
+        if run and not run.is_learning
+        else []
+    )
     wanted = [part for part, needed in zip(due, unknown) if needed]
     # A checkpoint may be chosen as the best by the evaluation before it.
     for part in () if "checkpoints" in wanted else set(due) - set(wanted):

@@ -154,7 +154,7 @@ class Records:
             case protocol.Covered():
                 # The first failure is the cause of any others.
                 if not self._coverage or (self._coverage.end in ("ended", "cut") and record.end != "ended"):
-                    self._fields["coverage"] = self._coverage = Coverage(steps=record.steps, end=record.end)
+                    self._fields["coverage"] = self._coverage = Coverage(**vars(record))
             case protocol.NotCovered():
                 self._not_covered[record.what] = None
             case protocol.Peaks():

@@ -79,6 +79,8 @@ class Pair:
         """Both ran to the program's end, with or without skipping."""
         ends = [trial.coverage.end if trial.coverage else None for trial in self.trials]
         by_itself = [trial.steps != trial.step_limit or bool(trial.metrics) for trial in self.trials]
+        if len({trial.coverage.stopped_early for trial in self.trials if trial.coverage}) > 1:
+            return False
         return all(end == "ended" or (whole and not end) for end, whole in zip(ends, by_itself, strict=True))
 
     @cached_property

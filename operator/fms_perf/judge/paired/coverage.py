@@ -15,7 +15,7 @@ from fms_perf.judge.measuring.pair import Pair
 from fms_perf.judge.measuring.projection import LATER_STEPS
 from fms_perf.judge.paired.evidence import Evidence
 from fms_perf.judge.rules import thresholds
-from fms_perf.trial import Coverage, Trial
+from fms_perf.trial import Trial
 
 _NEGLIGIBLE = 0.3
 """A part is not measured again once it could move a metric by no more than this share of its threshold."""
@@ -72,9 +72,8 @@ def need(table: Evidence) -> Need | None:
     spent = sum(trial.device_seconds for pair in pairs for trial in pair.trials)
     affordable = table.rule.budget - spent if table.rule.budget else max(spent, _ALWAYS_AFFORDABLE)
     last, seconds = tried[-1], affordable / 2 / max(1, tried[-1].baseline.placement.gpus)
-    for variant, coverage in errors(last)[:1]:
-        reason = f"skipping steps failed under {variant} after step {coverage.steps:,} ({coverage.error})"
-        if len(tried) < _TRIES:
+    if reason := failure_of_skipping(last):
+        if len(tried) < _TRIES and real_steps:
             return Need(real_steps, reason=reason)
         fits = max(last.before.projected_time or math.inf, last.after.projected_time or math.inf) <= seconds
         return Need(in_full=True, reason=f"{reason}, and a full run needs --full or a --budget", is_possible=fits)
@@ -96,9 +95,13 @@ def full_runs_differ(table: Evidence) -> bool:
     return False
 
 
-def errors(pair: Pair) -> list[tuple[str, Coverage]]:
-    """By variant, those that the skipping may have caused."""
-    return [(t.slot.variant, t.coverage) for t in pair.trials if t.coverage and t.coverage.end == "skipped"]
+def failure_of_skipping(pair: Pair) -> str | None:
+    ends = {trial.slot.variant: trial.coverage for trial in pair.trials if trial.coverage}
+    for variant, end in ends.items():
+        if end.end == "skipped":
+            return f"skipping steps failed under {variant} after step {end.steps:,} ({end.error})"
+    stopped = [variant for variant, end in ends.items() if end.stopped_early]
+    return f"only {stopped[0]} stopped early when steps were skipped" if len(stopped) == 1 else None
 
 
 def is_endless(pair: Pair) -> bool:

@@ -161,7 +161,7 @@ def _project_full_runs(table: Evidence) -> None:
     _give_all_one_length(table)
     # What follows the timed steps holds even where those are not scored.
     shown = [row for row in table.rows if row.pair.is_covered]
-    shown = shown or [row for row in table.rows if not coverage.errors(row.pair)]
+    shown = shown or [row for row in table.rows if not coverage.failure_of_skipping(row.pair)]
     _settle_later_steps(table, shown)
     before, after = map(projection.samples, ([r.before.projection for r in shown], [r.after.projection for r in shown]))
     table.one_sided_parts = before.keys() ^ after.keys()
