@@ -27,7 +27,7 @@ class Patch(NamedTuple):
 PATCHES = [
     Patch("transformers.trainer", "probe.trainer:attach", ("Trainer.train", "Trainer.training_step"), "detach"),
     Patch("torch", "probe.turns:pause_before_the_model"),
-    Patch("torch", "probe.loop:attach", ("optim.Optimizer",), "detach"),
+    Patch("torch", "probe.loop:attach", otherwise="detach"),
     Patch("torch", "profiler.hooks:torch_imported"),
     Patch("deepspeed.runtime.engine", "probe.loop:attach_deepspeed", ("DeepSpeedEngine",), "detach"),
     Patch("datasets.arrow_dataset", "whole_run.preparation:watch", ("Dataset.map", "Dataset.filter")),

@@ -84,7 +84,7 @@ def test_interruptions_lose_no_trial_and_give_no_false_verdict(namespace, lab, i
     script += " --steps 1000000"  # the wait counts as start-up, which matters by its share of the full run
     template = {
         "volumes": [{"name": "words", "persistentVolumeClaim": {"claimName": "words"}}],
-        "containers": [{"volumeMounts": [{"name": "words", "mountPath": "/words"}]}],
+        "containers": [{"volumeMounts": [{"name": "words", "mountPath": "/words", "readOnly": True}]}],
     }
     twins = "localhost:5000/standin:slow", images.python("standin:twin", env={"STANDIN_STEP": 0.1}, created=1)
     flags = "--command", shlex.join(["sh", "-c", script]), "--set", f"podTemplate={json.dumps(template)}", *SHORT

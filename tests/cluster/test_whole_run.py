@@ -29,7 +29,11 @@ def test_slow_checkpoints_are_a_regression(namespace, images):
 
 
 def test_variants_of_one_image_take_turns_in_one_pod(namespace, python_image):
-    flags = "--command", shlex.join(Images.standin_command), "--set=variants.1.args.step=0.03"
+    flags = (
+        "--command",
+        shlex.join([*Images.standin_command, "--output_dir", "{output_dir}"]),
+        "--set=variants.1.args.step=0.03",
+    )
     done = namespace.fms_perf("compare-images", python_image, python_image, *flags, "--set=decision.profile=never")
     assert done.returncode == 1, done.stdout + done.stderr
     (run,) = store.runs(namespace.results)

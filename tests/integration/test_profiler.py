@@ -93,4 +93,4 @@ def test_in_a_real_trace_forward_and_backward_operators_belong_to_their_forward_
     (tmp_path / "traced.py").write_text(TRACED)
     command = [environment().python, tmp_path / "traced.py"]
     printed = subprocess.check_output(command, env={"PYTHONPATH": str(ENTRYPOINT)})
-    assert json.loads(printed) == [[6, False], [6, True], [7, False]]
+    assert json.loads(printed) == [[7, False], [7, True], [8, False]]

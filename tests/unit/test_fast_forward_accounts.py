@@ -26,23 +26,30 @@ def skipped(steps, work=lambda _: 0, waiting=lambda _: 0, memory=lambda _: 0, se
 
 @given(st.integers(0, 1000), st.sampled_from([50, 100, 125, 200, 250, 500]), st.sampled_from([1000, 100_000]))
 def test_work_on_a_schedule_is_priced_for_the_whole_run(seed, period, steps):
-    other, waiting = skipped(1000, lambda step: 2 * (step % period == 0), seed=seed).seconds(steps, STEP)
-    assert (other, waiting) == (pytest.approx(2 * steps / period, abs=0.002 * steps * STEP), 0)
+    parts = skipped(1000, lambda step: 2 * (step % period == 0), seed=seed).seconds(steps, STEP)
+    expected = {"other_work": 2 * steps / period, "later_steps": 0, "data_loading": 0}
+    assert parts == pytest.approx(expected, abs=0.002 * steps * STEP)
 
 
 def test_what_happens_once_or_is_in_every_timed_stretch_is_not_multiplied():
-    assert skipped(1000, lambda step: 5 * (step == 500)).seconds(100_000, STEP)[0] == pytest.approx(5, abs=15)
-    assert skipped(1000, lambda step: 0.1 * (step % 10 == 0)).seconds(100_000, STEP)[0] == pytest.approx(0, abs=15)
+    assert skipped(1000, lambda step: 5 * (step == 500)).seconds(100_000, STEP)["other_work"] == pytest.approx(
+        5, abs=15
+    )
+    assert skipped(1000, lambda step: 0.1 * (step % 10 == 0)).seconds(100_000, STEP)["other_work"] == pytest.approx(
+        0, abs=15
+    )
 
 
 def test_work_that_sets_in_late_lasts_to_the_end():
-    assert skipped(1000, lambda step: 0.03 * (step > 300)).seconds(5000, STEP)[0] == pytest.approx(141, rel=0.02)
+    assert skipped(1000, lambda step: 0.03 * (step > 300)).seconds(5000, STEP)["later_steps"] == pytest.approx(
+        141, rel=0.02
+    )
 
 
 @pytest.mark.parametrize(("pace", "added"), [(0.09, 0), (0.129, 0.03)])
 def test_a_loader_costs_only_what_the_arithmetic_cannot_hide(pace, added):
-    other, waiting = skipped(400, waiting=lambda step: 4 * pace * (step % 4 == 0)).seconds(2000, STEP)
-    assert (other, waiting) == pytest.approx((0, 2000 * added), abs=0.5)
+    parts = skipped(400, waiting=lambda step: 4 * pace * (step % 4 == 0)).seconds(2000, STEP)
+    assert (parts["other_work"], parts["data_loading"]) == pytest.approx((0, 2000 * added), abs=0.5)
 
 
 def test_a_leak_is_carried_on_and_a_filled_cache_is_not():

@@ -29,7 +29,10 @@ WRITING = {
 """The calls that change what their first path names, with their numbers on each machine that has them."""
 REMOVING = {"unlink": (87, 0), "unlinkat": (263, 35), "rmdir": (84, 0)}
 _FLAGS_AT = {"openat": 2, "open": 1}
-_LOAD, _IF_EQUAL, _IF_ANY, _RETURN = 0x20, 0x15, 0x45, 0x06
+_UNIX_ADDRESS_BYTES = 32, 110
+"""An address longer than the first and at most the second is a Unix socket's. A loader connects to one for each batch,
+and Python takes a connect that a signal interrupts while we look at it for one that has succeeded."""
+_LOAD, _IF_EQUAL, _IF_ABOVE, _IF_ANY, _RETURN = 0x20, 0x15, 0x25, 0x45, 0x06
 _ALLOW, _NOTIFY, _REFUSE = 0x7FFF0000, 0x7FC00000, 0x50000 | errno.ENOSYS
 _RECEIVE, _SEND = 0xC0502100, 0xC0182101
 _NO_NEW_PRIVILEGES = 38
@@ -98,6 +101,9 @@ class Watch:
             if name in _FLAGS_AT:  # Only where it may write to a file that exists.
                 tests = [(_IF_ANY, 2, 0, os.O_EXCL), (_IF_ANY, 0, 1, os.O_WRONLY | os.O_RDWR)]
                 steps = [(_LOAD, 0, 0, 16 + 8 * _FLAGS_AT[name]), *tests, *steps, (_RETURN, 0, 0, _ALLOW)]
+            elif name == "connect":
+                tests = [(_IF_ABOVE, 1, 0, length) for length in reversed(_UNIX_ADDRESS_BYTES)]
+                steps = [(_LOAD, 0, 0, 16 + 8 * 2), *tests, *steps, (_RETURN, 0, 0, _ALLOW)]
             program += [(_IF_EQUAL, 0, len(steps), self._numbers[name]), *steps]
         return [*program, (_RETURN, 0, 0, _ALLOW)]
 

@@ -246,6 +246,7 @@ class Probe:
             self.ledger.peaks()
         profiler.report(error)
         self._report_imports()
+        self.recording = not error
 
     @detach_on_error
     def finish(self, stopped: bool) -> None:

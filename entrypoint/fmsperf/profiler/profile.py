@@ -28,6 +28,7 @@ _ALSO_IN = {
     "startup": "warm_up",
     "new_shapes": "warm_up",
     "data_loading": "other_work",
+    "later_steps": "other_work",
     "final_save": "checkpoints",
 }
 """Where else a part's time is sampled."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 import itertools
 import statistics
 import sys
+from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
 from fmsperf import protocol
@@ -263,17 +264,13 @@ class FastForward:
                 so_far = recurring.times(part) + recurring.left_out[part]
                 recurring.left_out[part] += round(so_far * (steps / self.step - 1))
         self.overhead.flush()
-        other_work, waiting = self.overhead.seconds(steps - self._first, self.step_time)
         sizes = self._arithmetic.unusual_batches() * (steps - self._first) / max(1, self._fetched)
-        seconds = {
-            "later_steps": self._arithmetic.later_steps(steps, against_first=self.probe.meter.queued),
-            "other_work": other_work,
-            "data_loading": waiting,
-            "batch_sizes": 0 if self.by_shape else sizes,
-            "data_preparation": preparation.seconds_for_the_whole_dataset(),
-        }
+        seconds = defaultdict(float, self.overhead.seconds(steps - self._first, self.step_time))
+        seconds["later_steps"] += self._arithmetic.later_steps(steps, against_first=self.probe.meter.queued)
+        seconds["batch_sizes"] = 0 if self.by_shape else sizes
+        seconds["data_preparation"] = preparation.seconds_for_the_whole_dataset()
         for part in PARTS:
             kept = self.overhead.kept(self._jumped + steps - self.step) if part == "other_work" else None
             shape = self._arithmetic.largest if part == "worst_batch" else None
-            recurring.report(rank, part, seconds.get(part, 0), kept, shape=shape)
+            recurring.report(rank, part, seconds[part], kept, shape=shape)
         emit(protocol.Covered(rank, steps, "ended" if ended else "cut", ended and stopped_early))

@@ -55,11 +55,11 @@ class Overhead:
         usual = [block.usual_work for block in self.blocks if block.fetched]
         return _median(usual[-3:]) - _median(usual[:3])
 
-    def seconds(self, steps: int, step_time: float) -> tuple[float, float]:
-        """What so many steps spend on other work, and on waiting for data, beyond what the timed steps did."""
+    def seconds(self, steps: int, step_time: float) -> dict[str, float]:
+        """By part, what so many steps spend beyond what the timed steps did."""
         fetched, others = ([block for block in self.blocks if block.fetched == kind] for kind in (True, False))
         if not fetched:
-            return sum(max(0.0, stray) for stray in self.strays), 0
+            return {"other_work": sum(max(0.0, stray) for stray in self.strays)}
         first, last = (_median([block.work for block in part]) for part in (fetched[:3], fetched[-_NEIGHBOURS:]))
         # Blocks that fetched nothing lack the loader's work, so they go on from the last that did.
         offset = last - _median([block.work for block in others[:3]])
@@ -73,10 +73,13 @@ class Overhead:
         recurring = sum(spikes) - (largest if largest > 2 * second else 0)
         unseen = max(0.0, steps / BLOCK - len(work))
         growth = _growth(levels, _NOISE * first)
-        other = sum(levels) - first * len(work) + sum(spikes) + sum(max(0.0, stray - second) for stray in self.strays)
-        other += unseen * (levels[-1] - first + recurring / len(work) + growth * unseen / 2)
+        strays = sum(max(0.0, stray - second) for stray in self.strays)
         waits = [max(0.0, pace + first - BLOCK * step_time) for pace in paces]
-        return other, sum(waits) + _median(waits[-_NEIGHBOURS:]) * max(0.0, steps / BLOCK - len(waits))
+        return {
+            "later_steps": sum(levels) - first * len(work) + unseen * (levels[-1] - first + growth * unseen / 2),
+            "other_work": sum(spikes) + strays + unseen * recurring / len(work),
+            "data_loading": sum(waits) + _median(waits[-_NEIGHBOURS:]) * max(0.0, steps / BLOCK - len(waits)),
+        }
 
     def kept(self, steps: int) -> dict[str, float]:
         """By peak, the bytes that so many more steps would keep."""

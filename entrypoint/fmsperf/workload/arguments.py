@@ -6,10 +6,13 @@ import dataclasses
 import functools
 import json
 import os
+import re
 from typing import Any
 
 from fmsperf.channel import note, read_settings
 
+_SECRET = re.compile(r"(^|_)(token|secret|password|credentials?|(api|access|secret)_?key)$", re.IGNORECASE)
+"""A pod's log is open to its whole namespace, so these stay out of it before fms-perf's own redaction can apply."""
 _PER_TRIAL = {"output_dir", "logging_dir", "run_name", "local_rank"}
 # fms-hf-tuning reads these straight from the JSON, beside its parser.
 _READ_BY_LAUNCHER = {"accelerate_launch_args", "peft_method"}
@@ -26,20 +29,20 @@ def as_flags(args: dict[str, Any]) -> list[str]:
 
 def effective(args: Any) -> dict[str, Any]:
     """The values of a TrainingArguments that can be stored, and compared between trials."""
-    return {key: _public(value) for key, value in args.to_dict().items() if key not in _PER_TRIAL}
+    return dict(_public({key: value for key, value in args.to_dict().items() if key not in _PER_TRIAL}))
 
 
 def _public(value: Any) -> Any:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         value = vars(value)
     if isinstance(value, dict):
-        return {str(key): _public(item) for key, item in value.items()}
+        return {str(key): _public(item) for key, item in value.items() if not _SECRET.search(str(key))}
     if isinstance(value, (list, tuple)):
         return [_public(item) for item in value]
     if isinstance(value, str):
         settings = read_settings()
         value = value if settings.workload["origin"] else value.replace(settings.output, "{output_dir}")
-        return value.replace(settings.folder, "{work}")
+        return re.sub(r"://[^/@\s]+@", "://", value.replace(settings.folder, "{work}"))
     if value is None or isinstance(value, (int, float)):
         return value
     # The text of other objects can hold an address, which would differ in every trial.
