@@ -195,3 +195,23 @@ def test_only_an_error_in_a_real_step_fails_the_trial(tmp_path, python, real_ste
     measured = Node(tmp_path, workload, python=python, steps=25, whole_run=True, real_steps=real_steps).wait()
     assert (measured.outcome, measured.coverage.end) == ending
     assert (measured.steps, measured.coverage.steps, measured.coverage.error) == (25, 60, "AttributeError: no gradient")
+
+
+TRACKED = """
+import queue, threading
+records, optimizer = queue.Queue(), torch.optim.SGD(model.parameters(), 0.1)
+model[1].register_forward_hook(lambda *_: time.sleep(0.02))
+tracker = threading.Thread(target=lambda: [time.sleep(0.015) for _ in iter(records.get, None)])
+tracker.start()
+for batch in rows(5):
+    loss_of(batch).backward()
+    optimizer.step()
+    records.put("a step")
+records.put(None)
+tracker.join()
+"""
+
+
+def test_a_thread_that_falls_behind_only_because_steps_are_skipped_costs_nothing(tmp_path, python):
+    node = Node(tmp_path, {"command": script(tmp_path, START + TRACKED)}, python=python, steps=10, whole_run=True)
+    assert node.ok().ranks[0].parts["final_save"].seconds < 1  # The tracker is 2 s behind.

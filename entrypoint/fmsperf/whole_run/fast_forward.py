@@ -52,13 +52,14 @@ class FastForward:
         self.by_shape = len(probe.settings.repeat) > protocol.CHECKED_STEPS
         """New shapes are dear, and the timed steps were repeated to price them."""
         self._first, self._jumped, self._fetched = self.step, 0, 0
-        self._charged = self._in_passes = 0.0
+        self._charged = self._forgiven = self._in_passes = 0.0
         self._sizes: list[int] = []
         self._pass_began: float | None = None
         self._has_begun = self._in_pass = self._has_skipped = self._last_was_skipped = self._part_was_new = False
         self._turns = itertools.count(probe.step + len(probe.settings.repeat) + 1)
         self._began = probe.settled_clock()
         self._skipper = Skipper(self, sys.modules["torch"], finds_passes) if "torch" in sys.modules else None
+        probe.waiting.forgive_backlog(self._forgive)
         loaders.watch(self)
         if finds_passes:
             loaders.watch_saving(self)
@@ -76,6 +77,12 @@ class FastForward:
     def charge(self, seconds: float) -> None:
         """For a call of an evaluation that was skipped."""
         self._charged, self._has_skipped = self._charged + seconds, True
+
+    def _forgive(self, seconds: float) -> None:
+        """As much of a wait as the skipped steps would have given the other thread time for."""
+        hidden = len(self.overhead.blocks) * BLOCK * self.step_time - self._forgiven
+        self._forgiven += min(seconds, hidden)
+        self._charged -= min(seconds, hidden)
 
     def skipped(self) -> None:
         self.is_skipping = self._has_skipped = True

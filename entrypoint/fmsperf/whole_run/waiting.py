@@ -20,6 +20,20 @@ class Waiting:
         seconds, self._seconds = self._seconds, 0.0
         return seconds
 
+    def forgive_backlog(self, forgive: Callable[[float], None]) -> None:
+        """A thread that works beside the steps, as a tracker's does, falls behind while they are skipped. So the time
+        in which one of the present threads is joined is passed to `forgive`."""
+        present, join = threading.enumerate(), threading.Thread.join
+
+        @functools.wraps(join)
+        def joined(thread: threading.Thread, *args: Any, **kwargs: Any) -> None:
+            start = self._clock()
+            join(thread, *args, **kwargs)
+            if thread in present and threading.get_ident() == self._thread:
+                forgive(self._clock() - start)
+
+        threading.Thread.join = joined  # type: ignore[assignment]
+
     def _timed(self, wait: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(wait)
         def timed(*args: Any, **kwargs: Any) -> Any:
