@@ -7,6 +7,7 @@ in the trial's log. Stored logs must stay readable, so nothing here is renamed, 
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar, Literal, TypedDict
 
@@ -29,6 +30,15 @@ PARTS = (
     *("evaluation", "checkpoints", "epoch_turns", "final_save"),
 )
 """What a whole run takes beyond its start-up and the pace of its timed steps."""
+
+
+def rare_steps(shapes: Sequence[Sequence[int]]) -> set[int]:
+    """Of steps with these micro-batches, the few with one of over 2.5 times the usual size. One that falls among a
+    few timed steps would count far above its share, so they are all priced by the fast-forward instead."""
+    largest = [max(sizes, default=0) for sizes in shapes]
+    usual = sorted(largest)[len(largest) // 2] if largest else 0
+    rare = {step for step, size in enumerate(largest) if size > 2.5 * usual}
+    return rare if len(rare) <= len(shapes) / 10 else set()
 
 
 class Variable:

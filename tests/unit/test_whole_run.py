@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fms_perf import report
-from fms_perf.judge.measuring import shapes
+from fms_perf.judge.measuring import figures, shapes
 from fms_perf.protocol import PARTS
 from fms_perf.trial import Coverage, Part
-from tests.made_trials import MIB, kinds, play, spec_of
+from tests.made_trials import MIB, kinds, make, play, spec_of
 
 PLANNED, STEP = 2000, 0.1
 
@@ -81,6 +81,12 @@ def test_one_slow_write_is_no_regression_but_every_second_one_is_no_pass():
 
     assert compare(slow_in({1}), trainer(checkpoints=2))[0].verdict == "unchanged"
     assert compare(slow_in(range(1, 30, 2)), trainer(checkpoints=2))[0].verdict == "regression"
+
+
+def test_a_rare_long_batch_among_the_timed_steps_is_left_to_the_fast_forward():
+    trial = make(seconds=[0.1] * 24 + [2], rank={"shapes": [[100]] * 24 + [[400]]})
+    assert figures.of(trial).step_time == pytest.approx(0.1)
+    assert figures.of(trial.model_copy(update={"step_limit": None})).step_time > 0.19
 
 
 def test_the_worst_batch_sets_the_peak():

@@ -46,7 +46,9 @@ class FastForward:
         self.has_left_out = False
         """A loader has given a batch without fetching it."""
         self.overhead = Overhead()
-        timed = probe.timed[len(probe.timed) // 4 :]  # without warm-up
+        timed = probe.timed[len(probe.timed) // 5 :]  # without warm-up
+        rare = protocol.rare_steps([step.sizes for step, _ in timed])
+        timed = [entry for place, entry in enumerate(timed) if place not in rare]
         self.step_time = statistics.fmean(step.seconds + waiting for step, waiting in timed)
         self._arithmetic = Arithmetic([step for step, _ in timed])
         self.by_shape = len(probe.settings.repeat) > protocol.CHECKED_STEPS

@@ -7,6 +7,7 @@ from typing import Any
 
 from fms_perf.judge.measuring import shapes, steady
 from fms_perf.judge.measuring.projection import NO_PROJECTION, PREPARATION, Projection, samples, usual_parts
+from fms_perf.protocol import rare_steps
 from fms_perf.trial import Measurement, Trial
 
 # A window of whole tens holds a fair share of whatever happens on every second, fifth or tenth step.
@@ -90,7 +91,10 @@ def of(run: Measurement, steps: slice | None = None) -> Figures:
     steps = steps or window(run)
     seconds = step_seconds(run)
     rate = run.metrics.get("train_steps_per_second")
-    step_time = _mean(seconds[steps]) or (1 / rate if rate else None)
+    rare = rare_steps(run.ranks[0].shapes[steps]) if run.method and run.ranks and not ran_to_its_end(run) else ()
+    step_time = _mean([time for step, time in enumerate(seconds[steps]) if step not in rare]) or (
+        1 / rate if rate else None
+    )
     losses = [loss for rank in run.ranks for loss in rank.loss[steps] if loss is not None]
     measured = {
         "step_time": step_time,
