@@ -98,7 +98,8 @@ class Arithmetic:
 
     def _level(self, steps: Sequence[Step], all_usual: bool = False) -> float:
         usual = [step for step in steps if all_usual or all(map(self._is_usual, step.sizes))]
-        return statistics.median([step.seconds / self._relative(sum(step.sizes)) for step in usual] or [0])
+        # The lower median, since the first steps after a skipped stretch find the processor's caches cold.
+        return statistics.median_low([step.seconds / self._relative(sum(step.sizes)) for step in usual] or [0])
 
     def _relative(self, size: float) -> float:
         """The time of a step of this size, over the mean."""
