@@ -1,12 +1,14 @@
-"""What happens when our own code raises inside a training process. Training itself never sees such an error."""
+"""What happens when our own code raises inside a training process."""
 
 from __future__ import annotations
 
 import functools
+import traceback
+from pathlib import Path
 from typing import Any, Callable
 
 from fmsperf import protocol
-from fmsperf.channel import emit, note
+from fmsperf.channel import ROOT, emit, note
 
 
 def detach_on_error(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -22,6 +24,13 @@ def detach_on_error(method: Callable[..., Any]) -> Callable[..., Any]:
             emit(protocol.Detached(f"{method.__name__}: {error!r}", probe.rank))
 
     return guarded
+
+
+def is_ours(error: BaseException) -> bool:
+    """Whether the probe's own code raised an error that has reached the program."""
+    files = [Path(frame.f_code.co_filename) for frame, _ in traceback.walk_tb(error.__traceback__)]
+    in_the_probe = bool(files) and files[-1].parent in (ROOT / "fmsperf/probe", ROOT / "fmsperf/whole_run")
+    return in_the_probe and isinstance(error, Exception)
 
 
 def optional(method: Callable[..., Any]) -> Callable[..., Any]:

@@ -236,3 +236,25 @@ def test_the_logs_of_two_nodes_are_one_trial(tmp_path):
     measured = logs.read([node.log for node in nodes])
     assert (measured.outcome, [rank.rank for rank in measured.ranks]) == ("ok", [0, 1, 2, 3])
     assert logs.read([nodes[0].log]).outcome == "incomplete"
+
+
+def test_an_error_of_the_probe_that_reaches_the_program_is_ours_too(tmp_path):
+    text = "from fmsperf.probe import trainer\ndel trainer.TrainerAdapter._batch\ntrain.main()"
+    measured = Node(tmp_path, {"command": script(tmp_path, PATCHED_STANDIN + text)}).wait()
+    assert "_batch" in measured.probe_error
+
+
+def test_a_patch_that_cannot_attach_is_reported_and_one_that_protects_ends_the_trial(tmp_path):
+    (tmp_path / "transformers").mkdir()
+    (tmp_path / "transformers/trainer.py").write_text("class Trainer: pass")
+    node = Node(tmp_path, {"command": script(tmp_path, "import transformers.trainer\nprint('went' + ' on')")})
+    measured = node.wait()
+    assert measured.attached["confinement.resuming:never_resume"] is False
+    assert measured.probe_error and "went on" not in node.text
+
+
+def test_no_record_lands_inside_a_line_of_the_programs(tmp_path):
+    text = "print('begun', end='', flush=True)\n"
+    text += "train.spend = lambda _: print('.', end='', flush=True)\ntrain.main()"
+    node = Node(tmp_path, {"command": script(tmp_path, PATCHED_STANDIN + text)})
+    assert node.ok().steps == 5 and "begun......" in node.text

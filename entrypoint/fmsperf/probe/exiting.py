@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import os
 import sys
+import threading
 from multiprocessing.util import Finalize
 from typing import Any, Callable
 
@@ -16,7 +17,8 @@ def call_at_exit(end: Callable[[BaseException | None], None]) -> None:
 
     def noted(raise_exit: Callable[..., Any]) -> Callable[..., Any]:
         def exit_with(code: Any = None) -> Any:
-            failures[0] = SystemExit(code) if code else None
+            if threading.current_thread() is threading.main_thread():  # Any other ends only itself.
+                failures[0] = SystemExit(code) if code else None
             raise_exit(code)
 
         return exit_with

@@ -18,7 +18,7 @@ from typing import Any, ClassVar, NoReturn
 
 from fmsperf import protocol
 from fmsperf.channel import emit, note, read_settings, send
-from fmsperf.guards import detach_on_error, optional
+from fmsperf.guards import detach_on_error, is_ours, optional
 from fmsperf.phases import phases
 from fmsperf.probe import exiting, ran, turns
 from fmsperf.probe.ledger import Ledger
@@ -56,10 +56,14 @@ class Probe:
         self._in_run_queue, self._paused = RunQueueWait(), 0.0
         self._metrics: dict[str, Any] | None = None
         if settings.whole_run:
-            self.waiting = Waiting(self._clock)
-            if "torch" in sys.modules:
-                skipping.watch_backward(sys.modules["torch"])
+            self._watch_for_the_whole_run()
         self.start_step()
+
+    @detach_on_error
+    def _watch_for_the_whole_run(self) -> None:
+        self.waiting = Waiting(self._clock)
+        if "torch" in sys.modules:
+            skipping.watch_backward(sys.modules["torch"])
 
     @property
     def has_its_steps(self) -> bool:
@@ -239,6 +243,8 @@ class Probe:
     @detach_on_error
     def report(self, error: BaseException | None = None) -> None:
         """Says all that is known. Memory is a result of a failed trial too."""
+        if error and is_ours(error):
+            raise error
         self.ledger.write()
         if error and self.run:
             self.run.fail()

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from fmsperf.whole_run.fast_forward import FastForward
 
 _SAVING = (("torch", "save"), ("safetensors.torch", "serialize_file"))
+_NEEDS = {"_dataset", "_num_yielded"}
+"""An iterator without these is left to fetch every batch."""
 _left_out: WeakSet[Any] = WeakSet()
 """The iterators that have given a batch without fetching it."""
 
@@ -56,10 +58,14 @@ class _Draws:
     def watched(self, draw: Callable[[Any], Any]) -> Callable[[Any], Any]:
         @functools.wraps(draw)
         def drawn(batches: Any) -> Any:
-            if threading.get_ident() != self._thread or not self._run.probe.recording:
+            if (
+                threading.get_ident() != self._thread
+                or not self._run.probe.recording
+                or not vars(batches).keys() >= _NEEDS
+            ):
                 return draw(batches)
-            self._training = self._training or id(getattr(batches, "_dataset", None))
-            return self._draw(draw, batches) if id(getattr(batches, "_dataset", 0)) == self._training else draw(batches)
+            self._training = self._training or id(batches._dataset)
+            return self._draw(draw, batches) if id(batches._dataset) == self._training else draw(batches)
 
         return drawn
 

@@ -30,8 +30,10 @@ largest so far, since evaluation data is often sorted."""
 def watch_backward(torch: Any) -> None:
     """Call before anything else wraps these, so that the probe still sees the calls that do nothing."""
     _unless_skipped(torch, torch.autograd, "backward", ends_a_pass=True)
-    for name in "unscale_", "step", "update":  # A loss scaler insists on gradients.
-        _unless_skipped(torch, getattr(torch.amp, "GradScaler", torch.cuda.amp.GradScaler), name)
+    scaler = getattr(torch.amp, "GradScaler", torch.cuda.amp.GradScaler)
+    for kind in scaler, *scaler.__subclasses__():  # A loss scaler insists on gradients.
+        for name in vars(kind).keys() & {"unscale_", "step", "update"}:
+            _unless_skipped(torch, kind, name)
 
 
 def watch_deepspeed(torch: Any, engine: Any) -> None:
