@@ -28,7 +28,7 @@ runs:
   steps:
     - id: python
       uses: actions/setup-python@v6
-      with: {python-version: "3.11", update-environment: false}
+      with: {python-version: "3.15", update-environment: false}
     # That Python is built for the path that it has on GitHub's own runners. Elsewhere it must be told of its library.
     - id: install
       shell: bash

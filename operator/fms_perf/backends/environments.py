@@ -4,6 +4,7 @@ import functools
 import hashlib
 import logging
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -35,6 +36,9 @@ _ALWAYS_IMPORTED = "transformers.trainer, torch._dynamo, transformers.models.lla
 # Packages that are released together reach the index some hours apart.
 _RELEASE_DAY = timedelta(days=1)
 _BUILT_FOR_ONE_TORCH = {"torchvision", "torchaudio"}
+_OWN_PYTHON = Path(sys.executable).resolve()
+# Releases have had wheels for it since 2022.
+_OLDER_PYTHON = "3.11"
 
 Packages = tuple[str, ...]
 
@@ -63,8 +67,8 @@ def cache_folder() -> Path:
 
 
 def for_variant(variant: Variant, among: Sequence[Variant] = (), like: Variant | None = None) -> Environment:
-    """With the torch of the variants that it is `among`, and the other packages of the one that it is `like`,
-    wherever its requirements allow them."""
+    """With the Python and the torch of the variants that it is `among`, and the other packages of the one that it
+    is `like`, wherever its requirements allow them."""
     others = tuple(dict.fromkeys(other.packages for other in among if not other.python))
     preferred = ""
     if like and like != variant and not (variant.python or like.python):
@@ -74,15 +78,18 @@ def for_variant(variant: Variant, among: Sequence[Variant] = (), like: Variant |
 
 
 def check(variant: Variant) -> None:
-    """Raises NotInstalled if its interpreter is missing or its packages do not resolve. Installs nothing."""
-    if variant.python:
-        _interpreter(variant.python)
+    """Raises NotInstalled if its interpreter is missing or its packages do not resolve. Installs no package."""
+    python = _interpreter(variant.python) if variant.python else _python_for(variant.packages, ())
     if variant.packages:
-        _compile(*variant.packages)
+        _compile(python, *variant.packages)
 
 
 def _base(named: str | None, packages: Packages, others: tuple[Packages, ...]) -> Path:
-    return _interpreter(named) if named else _torch_environment(_torch_for(packages, others))
+    if named:
+        return _interpreter(named)
+    python = _python_for(packages, others)
+    alike = tuple(group for group in others if _python_for(group, others) == python)
+    return _torch_environment(python, _torch_for(python, packages, alike))
 
 
 @functools.cache
@@ -113,59 +120,104 @@ def _interpreter(named: str) -> Path:
 
 
 @functools.cache
-def _torch_for(packages: Packages, others: tuple[Packages, ...]) -> str | None:
-    """A version that all the variants allow, or else one that this variant does. None is the usual one."""
-    groups = others or (packages,)
-    older = {_newest_torch(group) for group in groups if not _allows(group, None)}
-    choices: list[str | None] = [None]
-    choices += sorted(older, key=Version, reverse=True)
-    common = [version for version in choices if all(_allows(group, version) for group in groups)]
-    for version in *common, *choices:
-        if _allows(packages, version):
-            return version
-    return _newest_torch(packages)
+def _python_for(packages: Packages, others: tuple[Packages, ...]) -> Path:
+    """Our own if every variant has wheels for it, or else an older one, unless this variant rules that out."""
+    if all(map(_has_wheels, (packages, *others))):
+        return _OWN_PYTHON
+    older = functools.partial(_compile, _OWN_PYTHON, *packages, options=["--python-version", _OLDER_PYTHON])
+    return _older_python() if _solvable("older", packages, older) else _OWN_PYTHON
 
 
 @functools.cache
-def _allows(packages: Packages, version: str | None) -> bool:
+def _has_wheels(packages: Packages) -> bool:
+    """Whether they and a trainer's needs had wheels for our own Python on the day of their release."""
+
+    def resolve() -> str:
+        options = ["--only-binary", ":all:", *_as_of_release(_OWN_PYTHON, packages)]
+        return _compile(_OWN_PYTHON, *packages, *_newest(_OWN_PYTHON, packages), *_TRAINER_NEEDS, options=options)
+
+    return _solvable("wheels", packages, resolve)
+
+
+def _older_python() -> Path:
+    """uv finds or downloads it. The choice is kept, because another would need a torch of its own."""
+
+    def find(link: Path) -> None:
+        ask = "python", "-I", "-c", "import sys; print(sys.executable)"
+        try:
+            found = _run("run", "--no-project", "--python", _OLDER_PYTHON, *ask)
+        except NotInstalled as error:
+            raise NotInstalled(
+                f"These packages have no wheels for Python {platform.python_version()}, and Python {_OLDER_PYTHON} "
+                "could be neither found nor downloaded. Put it on the PATH, or name environments of your own, "
+                "such as ./venv."
+            ) from error
+        link.unlink(missing_ok=True)
+        link.symlink_to(Path(found.strip()).resolve())
+
+    return _once(f"python-{_digest(_OLDER_PYTHON)}", find).resolve()
+
+
+@functools.cache
+def _torch_for(python: Path, packages: Packages, others: tuple[Packages, ...]) -> str | None:
+    """A version that all the variants allow, or else one that this variant does. None is the usual one."""
+    groups = others or (packages,)
+    older = {_newest_torch(python, group) for group in groups if not _allows(python, group, None)}
+    choices: list[str | None] = [None]
+    choices += sorted(older, key=Version, reverse=True)
+    common = [version for version in choices if all(_allows(python, group, version) for group in groups)]
+    for version in *common, *choices:
+        if _allows(python, packages, version):
+            return version
+    return _newest_torch(python, packages)
+
+
+@functools.cache
+def _allows(python: Path, packages: Packages, version: str | None) -> bool:
     if not packages or "torch" in _names(packages):  # a torch that is named goes into the overlay
         return True
-    version = version or _usual_torch()
+    torch = f"torch=={version or _usual_torch(python)}"
+    return _solvable("allows", packages, lambda: _beside(python, packages, torch), str(python), torch)
 
+
+def _solvable(kind: str, packages: Packages, resolve: Callable[[], str], *key: str) -> bool:
     def answer() -> str:
         try:
-            _compile(*packages, *_newest(packages), f"torch=={version}")
+            resolve()
         except _Conflict:
             return "no"
         return "yes"
 
-    return _remembered("allows", packages, answer, version) == "yes"
+    return _remembered(kind, packages, answer, *key) == "yes"
 
 
-def _newest_torch(packages: Packages) -> str:
-    pins = _remembered("newest", packages, lambda: _compile(*packages, *_newest(packages), "torch"))
-    return _torch_in(pins)
+def _newest_torch(python: Path, packages: Packages) -> str:
+    return _torch_in(_remembered("newest", packages, lambda: _beside(python, packages, "torch"), str(python)))
+
+
+def _beside(python: Path, packages: Packages, torch: str) -> str:
+    return _compile(python, *packages, *_newest(python, packages), torch)
 
 
 @functools.cache
-def _usual_torch() -> str:
+def _usual_torch(python: Path) -> str:
     """The newest, on the day that it was first needed."""
-    folder = cache_folder() / _torch_name(None)
+    folder = cache_folder() / _torch_name(python, None)
     ready = folder.with_suffix(".ready").exists() and folder.exists()
-    return _torch_in(_installed(folder / "bin" / "python") if ready else _compile("torch"))
+    return _torch_in(_installed(folder / "bin" / "python") if ready else _compile(python, "torch"))
 
 
-def _torch_name(version: str | None) -> str:
-    return f"torch-{_digest(os.path.realpath(sys.executable), *filter(None, [version]))}"
+def _torch_name(python: Path, version: str | None) -> str:
+    return f"torch-{_digest(str(python), *filter(None, [version]))}"
 
 
-def _torch_environment(version: str | None) -> Path:
+def _torch_environment(python: Path, version: str | None) -> Path:
     def install(folder: Path) -> None:
-        log.info("Installing torch %s, once for all comparisons", version or _usual_torch())
-        _run("venv", "--python", os.path.realpath(sys.executable), str(folder))
-        _uv(folder / "bin" / "python", "install", f"torch=={version or _usual_torch()}")
+        log.info("Installing torch %s, once for all comparisons", version or _usual_torch(python))
+        _run("venv", "--python", str(python), str(folder))
+        _uv(folder / "bin" / "python", "install", f"torch=={version or _usual_torch(python)}")
 
-    return _once(_torch_name(version), install) / "bin" / "python"
+    return _once(_torch_name(python, version), install) / "bin" / "python"
 
 
 def _torch_in(pins: str) -> str:
@@ -173,15 +225,14 @@ def _torch_in(pins: str) -> str:
 
 
 @functools.cache
-def _newest(packages: Packages) -> list[str]:
+def _newest(python: Path, packages: Packages) -> list[str]:
     """Pins for ranges. Otherwise a range would be met by an old release that happens to fit our torch."""
     ranges = [package for package in packages if not (_is_exact(package) or Requirement(package).url)]
-    return _compile(*ranges, deep=False).splitlines() if ranges else []
+    return _compile(python, *ranges, options=["--no-deps"]).splitlines() if ranges else []
 
 
-def _compile(*requirements: str, deep: bool = True) -> str:
-    options = ["--no-header", "--no-annotate", *["--no-deps"] * (not deep)]
-    return _uv(Path(sys.executable), "compile", "-", *options, stdin="\n".join(requirements))
+def _compile(python: Path, *requirements: str, options: Sequence[str] = ()) -> str:
+    return _uv(python, "compile", "-", "--no-header", "--no-annotate", *options, stdin="\n".join(requirements))
 
 
 @functools.cache
@@ -200,29 +251,33 @@ def _remembered(kind: str, packages: Packages, answer: Callable[[], str], *key: 
     """The index is asked once about exact versions, and each time about ranges and about addresses with a login."""
     if not all(map(_is_exact, packages)) or any(shapes.credentials("\n".join([*packages, *key]))):
         return answer()
-    name = f"{kind}-{_digest(os.path.realpath(sys.executable), *key, *packages)}"
+    name = f"{kind}-{_digest(str(_OWN_PYTHON), *key, *packages)}"
     return _once(name, lambda path: path.write_text(answer())).read_text()
 
 
 def _resolve(python: Path, installed: str, preferred: str, packages: Packages, *, with_companions: bool) -> str:
     """Exact versions for the packages and what they need, keeping what is preferred or installed wherever it fits."""
     keeps_torch = "torch" not in _names(packages)
-    options = ["--no-header", "--no-annotate"]
-    # Old releases fail beside today's companions, so those are chosen as of the day of the release.
-    if with_companions and (released := _released(python, packages)):
-        options += ["--exclude-newer", (released + _RELEASE_DAY).isoformat()]
+    options = _as_of_release(python, packages) if with_companions else []
+    if options:
         for name in _names(installed.splitlines()) | _BUILT_FOR_ONE_TORCH if keeps_torch else ():
             options += ["--exclude-newer-package", f"{name}=false"]
     wanted = [*packages, *(_TRAINER_NEEDS if with_companions else ())]
     if with_companions and keeps_torch:
-        wanted += [*_newest(packages), f"torch=={_torch_in(installed)}"]
+        wanted += [*_newest(python, packages), f"torch=={_torch_in(installed)}"]
     with tempfile.TemporaryDirectory() as scratch:
         output, excluded = Path(scratch, "pins.txt"), Path(scratch, "excluded.txt")
         output.write_text(preferred or installed)
         # The torch of someone's own environment may be a build that no index has.
         excluded.write_text("torch" if keeps_torch and not with_companions else "")
-        _uv(python, "compile", "-", *options, "--excludes", str(excluded), "-o", str(output), stdin="\n".join(wanted))
+        _compile(python, *wanted, options=[*options, "--excludes", str(excluded), "-o", str(output)])
         return output.read_text()
+
+
+def _as_of_release(python: Path, packages: Packages) -> list[str]:
+    """Old releases fail beside today's companions, so those are chosen as of the day of the release."""
+    released = _released(python, packages)
+    return ["--exclude-newer", (released + _RELEASE_DAY).isoformat()] if released else []
 
 
 def _released(python: Path, packages: Packages) -> datetime | None:
