@@ -18,26 +18,34 @@ OLD = {
     "hub_strategy": "a",
 }
 NEW = {"gradient_checkpointing": True, "optim": "fused", "logging_steps": 10, "bf16": True, "hub_strategy": "b"}
-LINES = [["model.py", "forward", 7, "x = layer(x)"], ["model.py", "log", 9, "kept.append(logits.clone())"]]
+USUAL, NEW_CODE = ["model.py", "forward", 7, "x = layer(x)"], ["model.py", "report", 9, "kept.append(logits.clone())"]
+CHECKPOINTED = ["layers.py", "__call__", 9, "return self._gradient_checkpointing_func(layer, x)"]
 
 
-def record(step, memory):
+def record(step, memory, line):
+    """All that it takes beyond the usual is in `line`."""
+
     def sites(usual, total):
         return [{"stack": [n], "phase": "forward", "amount": amount} for n, amount in enumerate([usual, total - usual])]
 
     steps = {"sites": sites(0.1, step), "phases": {"forward": step}}
-    return {"qualified": True, "frames": LINES, "steps": steps, "memory": {"host_memory": {"peak": sites(MIB, memory)}}}
+    return {
+        "qualified": True,
+        "frames": [USUAL, line],
+        "steps": steps,
+        "memory": {"host_memory": {"peak": sites(min(500 * MIB, memory), memory)}},
+    }
 
 
-def compared(cost, new=NEW, spec=None, **luck):
+def compared(cost, new=NEW, spec=None, line=USUAL, **luck):
     """`cost` gives the fields of a trial from its variant's name and its effective arguments."""
 
     def behave(launch):
         name = launch.variant.name[0]
         arguments = (OLD if name == "a" else new) | json.loads(launch.variant.env.get("FMS_PERF_ARGUMENTS", "{}"))
         fields = {"arguments": arguments, "packages": {"trl": "1" if name == "a" else "2"}} | cost(name, arguments)
-        profile = record(fields.get("step", 0.1), fields.get("memory", 500 * MIB)) if launch.profile else None
-        return {"profile": profile} | fields
+        profile = record(fields.get("step", 0.1), fields.get("memory", 500 * MIB), line)
+        return {"profile": profile if launch.profile else None} | fields
 
     return play(spec or spec_of("a", "b"), behave, **luck)
 
@@ -47,7 +55,7 @@ def checkpointing(_, arguments):
 
 
 def test_a_changed_default_is_confirmed_and_leads_with_its_price():
-    result, _, launches = compared(checkpointing)
+    result, _, launches = compared(checkpointing, line=CHECKPOINTED)
     (cause,) = result.document()["comparisons"][0]["causes"]
     assert [cause[key] for key in ("metric", "kind", "setting", "value", "confirmed")] == [
         *("step_time", "setting", "gradient_checkpointing", False, True)
@@ -55,7 +63,8 @@ def test_a_changed_default_is_confirmed_and_leads_with_its_price():
     assert cause["share"] > 0.9
     assert cause["summary"].startswith("Set gradient_checkpointing=False: step time returns to ")
     assert cause["summary"].endswith("host memory rises 25%.")
-    assert not any(launch.profile or "hub_" in str(launch.variant.env) for launch in launches)
+    tried = {launch.variant.env["FMS_PERF_ARGUMENTS"] for launch in launches if launch.variant.env}
+    assert tried == {'{"gradient_checkpointing": false}'}
 
 
 @pytest.mark.parametrize("output", ["table", "markdown", "html", "junit", "csv"])
@@ -69,14 +78,39 @@ def test_two_settings_that_cure_it_only_together():
     assert {cause.setting for cause in result.comparisons[0].causes} == {"bf16", "optim"}
 
 
-def test_innocent_settings_cost_one_run_a_symptom_and_the_profile_names_the_line():
-    result, trials, _ = compared(lambda name, _: {"step": 0.3, "memory": 800 * MIB} if name == "b" else {})
+def slow_and_hungry(name, _):
+    return {"step": 0.3, "memory": 800 * MIB} if name == "b" else {}
+
+
+def test_new_code_that_names_no_setting_is_the_cause_without_an_experiment():
+    result, trials, _ = compared(slow_and_hungry, line=NEW_CODE)
     causes = result.comparisons[0].causes
     assert [(c.metric, c.kind, c.line, c.confirmed) for c in causes if c.share > 0.5] == [
         ("step_time", "line", 9, False),
         ("host_memory", "line", 9, False),
     ]
-    assert len([trial for trial in trials if trial.slot.stage.startswith("settings")]) == 2
+    assert {trial.slot.stage for trial in trials} == {"", "profile"}
+
+
+def test_where_old_code_does_more_innocent_settings_cost_one_run_for_all_symptoms():
+    _, trials, launches = compared(slow_and_hungry)
+    assert [trial.slot.stage for trial in trials[-3:]] == ["profile", "profile", "settings 1.1.1"]
+    assert "hub_" not in str(launches[-1].variant.env)
+
+
+def test_a_setting_that_cures_only_the_second_symptom_is_still_found():
+    def cost(name, arguments):
+        return {"step": 0.3 if name == "b" else 0.1, "memory": (800 if arguments["bf16"] else 500) * MIB}
+
+    causes = compared(cost)[0].comparisons[0].causes
+    assert [(cause.metric, cause.setting) for cause in causes] == [("step_time", None), ("host_memory", "bf16")]
+
+
+def test_new_code_for_other_batches_clears_no_setting():
+    def cost(_, arguments):
+        return {"step": 0.2, "tokens": 200} if arguments["bf16"] else {}
+
+    assert compared(cost, line=NEW_CODE)[0].comparisons[0].causes[0].setting == "bf16"
 
 
 def test_a_setting_that_cures_a_failure():

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from fms_perf import units
 from fms_perf.judge.causes import blame, profiles, records, symptoms
 from fms_perf.judge.causes.blame import Blame, Entry
-from fms_perf.judge.causes.records import Profile, Site
+from fms_perf.judge.causes.records import Memory, Profile, Site
 from fms_perf.redaction import source_line
 from fms_perf.result.cause import MAIN_SHARE, Cause
 from fms_perf.result.model import Comparison
@@ -29,11 +29,32 @@ def causes(comparison: Comparison, symptom: str, baseline: Measurement, candidat
     if symptom in symptoms.MEMORY:
         return _of_memory(comparison, symptom, both, candidate)
     part = symptoms.part(comparison, symptom)
-    return _of_time(comparison, symptom, part, both) if part else []
+    return _of_time(comparison, symptom, part, both, candidate) if part else []
 
 
-def _of_time(comparison: Comparison, symptom: str, part: str, both: tuple[Profile, Profile]) -> list[Cause]:
-    old, new = (blame.entries(profile, _sites(profile, part)) for profile in both)
+def entries(
+    comparison: Comparison, symptom: str, both: tuple[Profile, Profile], run: Measurement
+) -> tuple[list[Entry], list[Entry]]:
+    """What each side spends of the time or memory that regressed. What accumulates is counted to the run's end."""
+    if symptom not in symptoms.MEMORY:
+        old, new = (blame.entries(each, _sites(each, symptoms.part(comparison, symptom) or "")) for each in both)
+        return blame.at_same_speed(old, new), new
+    old, new = (
+        blame.entries(profile, memory.peak) + blame.entries(profile, memory.growth, _steps_left(comparison, run))
+        for profile in both
+        for memory in [profile.memory.get(symptoms.MEMORY[symptom], Memory(peak=[]))]
+    )
+    return old, new
+
+
+def _steps_left(comparison: Comparison, run: Measurement) -> int:
+    return max(0, (run.planned_steps or 0) - run.steps) if symptoms.leaks(comparison) else 0
+
+
+def _of_time(
+    comparison: Comparison, symptom: str, part: str, both: tuple[Profile, Profile], run: Measurement
+) -> list[Cause]:
+    old, new = entries(comparison, symptom, both, run)
     metric = comparison.metrics[symptom]
     before, after, weight = metric.baseline, metric.candidate, 1.0
     if symptom == "full_run_time" and comparison.full_run:
@@ -50,10 +71,7 @@ def _of_time(comparison: Comparison, symptom: str, part: str, both: tuple[Profil
         return f"adds {units.duration(line.added)} to {where}"
 
     expected = blame.total(new) * (1 - before / after)
-    return [
-        _cause(symptom, line, share * weight, effect, part, changes)
-        for line, share in _ranked(blame.at_same_speed(old, new), new, expected)
-    ]
+    return [_cause(symptom, line, share * weight, effect, part, changes) for line, share in _ranked(old, new, expected)]
 
 
 def _sites(profile: Profile, part: str) -> list[Site]:
@@ -67,18 +85,13 @@ def _of_memory(comparison: Comparison, symptom: str, both: tuple[Profile, Profil
     before, after = (profile.memory.get(symptoms.MEMORY[symptom]) for profile in both)
     if not before or not after:
         return []
-    # What accumulates is counted to the end of the run.
-    steps_left = max(0, (run.planned_steps or 0) - run.steps) if symptoms.leaks(comparison) else 0
-    old, new = (
-        blame.entries(profile, memory.peak) + blame.entries(profile, memory.growth, steps_left)
-        for profile, memory in zip(both, (before, after), strict=True)
-    )
+    old, new = entries(comparison, symptom, both, run)
     leaking = blame.lines(blame.entries(both[0], before.growth), blame.entries(both[1], after.growth))
     rates = {line.frame: line.added for line in leaking}
     metric = comparison.metrics.get(symptom)
 
     def effect(line: Blame) -> str:
-        if (rate := rates.get(line.frame, 0)) * (steps_left + run.steps) > line.added / 2:
+        if (rate := rates.get(line.frame, 0)) * (_steps_left(comparison, run) + run.steps) > line.added / 2:
             return f"allocates {units.number(rate / 2**20)} MiB a step that is never freed"
         return f"holds {units.size(line.added)} more {'at the peak' if metric else 'when memory runs out'}"
 

@@ -1,4 +1,4 @@
-"""Which of a candidate's settings are worth an experiment, and what the experiment showed."""
+"""Which of a candidate's settings can be restored, and what an experiment on them showed."""
 
 import math
 import re

@@ -1,1 +1,1 @@
-"""What is run after a regression to find its cause: experiments on settings, and one profiled pair."""
+"""What is run after a regression to find its cause: one profiled pair, and experiments on settings."""

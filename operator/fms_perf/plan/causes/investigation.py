@@ -1,6 +1,6 @@
-"""From a regression to its causes: settings first, since a cure is proof, then a profile of what they leave."""
+"""From a regression to its causes: a profile first, then experiments on the settings that it points to."""
 
-from fms_perf.judge.causes import lines, profiles, settings, setup, symptoms
+from fms_perf.judge.causes import leads, lines, profiles, settings, setup, symptoms
 from fms_perf.plan.causes import profile
 from fms_perf.plan.causes.settings import cure
 from fms_perf.plan.experiments.ends import Ends
@@ -27,7 +27,7 @@ class Investigation:
         self.next_round: Round = ()
         try:
             if ends.paired.spec.decision.profile != "never":
-                self._take_profile(self._try_settings())
+                self._try_settings(self._take_profile())
         except TrialsNeeded as needed:
             self.next_round = needed.launches
 
@@ -43,29 +43,38 @@ class Investigation:
             }
         )
 
-    def _try_settings(self) -> list[str]:
-        """Returns the symptoms that no setting cures."""
-        left = list(self._symptoms)
-        for index, symptom in enumerate(self._symptoms):
-            stage = f"settings {self._number + 1}.{index + 1}"
-            if symptom in left and (cured := cure(self._ends.following(symptom), stage)):
-                causes = settings.causes(cured[0], left, self._ends.comparison, cured[1])
-                self._causes += causes
-                left = [name for name in left if not any(cause.metric == name for cause in causes)]
-        return left
-
-    def _take_profile(self, explained: list[str]) -> None:
-        if not (runs := profile.pair(self._ends, explained, self._number)):
-            return
+    def _take_profile(self) -> tuple[Trial, Trial] | None:
+        if not (runs := profile.pair(self._ends, self._symptoms, self._number)):
+            return None
         before, after = runs
         if not (after and before.profile and after.profile):
             lacking = after if after and before.profile else before
             if lacking.outcome != "over-budget":  # of which the engine speaks
                 self._findings.append(_no_profile(lacking))
-            return
+            return None
         self._profiled, self._profile = True, profiles.compare(before, after)
-        for symptom in explained:
+        for symptom in self._symptoms:
             self._causes += lines.causes(self._ends.comparison, symptom, before, after)
+        return before, after
+
+    def _try_settings(self, profiled: tuple[Trial, Trial] | None) -> None:
+        """A cure is proof, so it takes the place of the lines that the profile named."""
+        ends, left = self._ends, list(self._symptoms)
+        values = settings.to_restore(
+            *(next((r.arguments for r in runs[::-1] if r.arguments), {}) for runs in ends.runs)
+        )
+        tried: list[tuple[list[str], list[Trial]]] = []
+        for index, symptom in enumerate(self._symptoms):
+            following, stage = ends.following(symptom), f"settings {self._number + 1}.{index + 1}"
+            futile = {name for names, runs in tried if following.is_like_the_bad_end(runs) for name in names}
+            names = [n for n in leads.settings_to_try(values, ends.comparison, symptom, profiled) if n not in futile]
+            if symptom not in left or not names:
+                continue
+            if cured := cure(following, {name: values[name] for name in names}, stage):
+                causes = settings.causes(cured[0], left, ends.comparison, cured[1])
+                left = [name for name in left if not any(cause.metric == name for cause in causes)]
+                self._causes = [*(c for c in self._causes if c.kind != "line" or c.metric in left), *causes]
+            tried.append((names, [t for t in ends.history.stage(f"{stage}.1") if t.slot.variant != ends.good.name]))
 
 
 def _no_profile(trial: Trial) -> Finding:

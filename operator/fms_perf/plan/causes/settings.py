@@ -19,12 +19,10 @@ _LONGEST_NAME = 100
 _CURES: dict[Answer, Answer] = {"good": "bad", "bad": "good"}
 
 
-def cure(ends: Ends, stage: str) -> tuple[dict[str, Any], Comparison] | None:
-    """The values, and the candidate with them against the baseline. Raises TrialsNeeded until it knows."""
+def cure(ends: Ends, values: Mapping[str, Any], stage: str) -> tuple[dict[str, Any], Comparison] | None:
+    """Those that are needed, and the candidate with them against the baseline. Raises TrialsNeeded until it knows."""
     if ends.comparison.outcomes[1] != "ok" and any(run.outcome == "ok" for run in ends.runs[1]):
         return None  # it fails only now and then, so a few good runs would prove nothing
-    arguments = (next((run.arguments for run in reversed(runs) if run.arguments), {}) for runs in ends.runs)
-    values = settings.to_restore(*arguments)
     answers: dict[frozenset[str], Answer] = {}
 
     def ask(names: Names) -> Answer:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from fms_perf.judge.causes import symptoms
 from fms_perf.judge.causes.bisection import Yardstick
+from fms_perf.judge.measuring import figures
 from fms_perf.judge.paired import failures, screening
 from fms_perf.judge.rules.sequential import MIN_PAIRS
 from fms_perf.plan.experiments.history import History, TrialsNeeded
@@ -41,10 +42,21 @@ class Ends:
     @property
     def one_run_tells(self) -> bool:
         """Whether a single run can show which end a variant is like."""
-        return not self._yardstick or (self._yardstick.far_apart and not self._is_trend)
+        return not self._yardstick or self._is_far_apart
+
+    @property
+    def _is_far_apart(self) -> bool:
+        return bool(self._yardstick and self._yardstick.far_apart and not self._is_trend)
 
     def following(self, symptom: str) -> "Ends":
         return Ends(self.history, self.paired, self.comparison, symptom)
+
+    def is_like_the_bad_end(self, runs: Sequence[Trial]) -> bool:
+        """Whether runs that were made for another question leave no hope for this one."""
+        if not (runs and (metric := self.comparison.metrics.get(self.symptom))):
+            return False
+        halfway = math.sqrt(metric.baseline * metric.candidate)
+        return all((getattr(figures.of(run), self.symptom) or 0) > halfway for run in runs if run.outcome == "ok")
 
     def judge(self, variant: Variant, stage: str, *, careful: bool) -> tuple[Step, list[Trial]]:
         """The step, and the variant's runs. A careful step relies on no run that was made earlier."""
@@ -69,7 +81,7 @@ class Ends:
         """The variant against the good end, if fresh pairs show that the two are alike."""
 
         def answer(comparison: Comparison) -> Answer:
-            if comparison.pairs < MIN_PAIRS or comparison.outcomes != ("ok", "ok"):
+            if comparison.pairs < MIN_PAIRS - self._is_far_apart or comparison.outcomes != ("ok", "ok"):
                 return "unclear"
             if not self._yardstick:
                 return "good"
