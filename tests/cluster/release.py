@@ -68,7 +68,6 @@ def _dependency_layer():
                     (site / file).parent.mkdir(parents=True, exist_ok=True)
                     shutil.copy2(file.locate(), site / file)
             subprocess.run([sys.executable, "-S", "-E", "-c", _IMPORTS], cwd=site, check=True)
-            site.chmod(0o777)  # pip installs here, as the image's user
             with tarfile.open(tar, "w") as archive:
                 archive.add(site, "opt/app-root", recursive=False)
                 archive.add(site, SITE)
@@ -79,15 +78,14 @@ def _dependency_layer():
 
 
 def _base_image(images):
-    """Stands in for the Containerfile's: Python and pip for the user 1001. The lab has no index, so it also has the
-    dependencies."""
+    """Stands in for the Containerfile's: Python and pip. The lab has no index, so it also has the dependencies."""
     # Wheels leave these to the system.
     system = Path("/usr/lib", sysconfig.get_config_var("MULTIARCH"))
     files = {f"usr/lib/{name}": system / name for name in ("libstdc++.so.6", "libgcc_s.so.1", "libz.so.1")}
-    env = {"PATH": "/opt/app-root/bin:/opt/python/bin:/usr/bin:/bin", "PYTHONUSERBASE": "/opt/app-root"}
+    env = {"PATH": "/opt/python/bin:/usr/bin:/bin", "PYTHONUSERBASE": "/opt/app-root"}
     env |= {"PIP_NO_INDEX": 1, "PIP_NO_BUILD_ISOLATION": 0}  # pip reads the 0 as "do not isolate"
     layers = ["system", f"python-{sysconfig.get_python_version()}", _dependency_layer()]
-    return images.push("fms-perf:base", layers, env, files, None, {"User": "1001"})
+    return images.push("fms-perf:base", layers, env, files, None, {"User": "0"})
 
 
 @cache

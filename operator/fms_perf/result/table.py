@@ -1,8 +1,6 @@
 """Two benchmark tables, row by row."""
 
-from typing import Literal
-
-from typing_extensions import TypedDict
+from typing import Literal, TypedDict
 
 from fms_perf.quantities.numbers import Value
 from fms_perf.result.changes import Finding, Verdict
