@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fmsperf.profiler.sites import Stack, Tally, file_of, own_frames, phase_of, summed
+from fmsperf.system.memory import descendants
 
 _WAITING = re.compile(r"multiprocess(ing)?/|torch/utils/data/dataloader\.py:.*_try_get_data")
 _MOST_STACKS = 100
@@ -33,8 +34,9 @@ def save(folder: Path, began: float, seconds: Tally, memory: Tally) -> None:
 
 
 def load(folder: Path) -> list[Worker]:
-    """Those of this process."""
-    return [pickle.loads(path.read_bytes()) for path in folder.glob(f"worker-{os.getpid()}-*.pickle")]
+    """Those of this process, and of its fork server, which starts them from Python 3.14 on."""
+    parents = os.getpid(), *descendants(os.getpid())
+    return [pickle.loads(path.read_bytes()) for pid in parents for path in folder.glob(f"worker-{pid}-*.pickle")]
 
 
 def _since_fork(tally: Tally) -> Tally:

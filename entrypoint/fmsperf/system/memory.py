@@ -107,7 +107,9 @@ def in_use() -> int:
     The resident size hides a leak for as long as that fits into the heap's gaps, and swings with each batch.
     """
     pid = os.getpid()
-    children = sum(sizes(child, "status").get("RssAnon", 0) for child in _started_by(pid, pid))
+    # From Python 3.14 on, a fork server stands between a process and its workers.
+    workers = [each for child in _started_by(pid, pid) for each in (child, *descendants(child))]
+    children = sum(sizes(worker, "status").get("RssAnon", 0) for worker in workers)
     if not (read := _malloc_info()):
         return children + sizes(pid, "status").get("RssAnon", 0)
     heap = read()
