@@ -17,7 +17,14 @@ RELEASES = ["1.0", "1.1", "1.1.post1", "1.2", "1.10", "2.0rc1", "2.0", "2.1"]
 class Index(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         files = {f"demo_lib-{release}-py3-none-any.whl": " data-yanked=''" * (release == "1.2") for release in RELEASES}
-        self.send_response({"/simple/demo-lib/": 200, "/private/demo-lib/": 401}.get(self.path, 404))
+        if self.path == "/simple/compiled/":
+            files = {
+                f"compiled-{n}.0-cp3{minor}-cp3{minor}-win_amd64.whl": f" data-requires-python='&gt;=3.{minor}'"
+                for n, minor in enumerate((11, 11, 12, 15, 15))
+            }
+        self.send_response(
+            {"/simple/demo-lib/": 200, "/simple/compiled/": 200, "/private/demo-lib/": 401}.get(self.path, 404)
+        )
         self.send_header("Content-Type", "text/html")
         self.end_headers()
         self.wfile.write("".join(f"<a href='/{name}'{more}>{name}</a>" for name, more in files.items()).encode())
@@ -49,6 +56,10 @@ def test_releases_come_in_version_order_without_yanked_ones_and_candidates(index
     between = candidates("demo-lib==1.0", "demo-lib==2.1")[1:-1]
     assert between == ["demo-lib==1.1", "demo-lib==1.1.post1", "demo-lib==1.10", "demo-lib==2.0"]
     assert candidates("demo-lib==2.1", "demo-lib==1.0")[1:-1] == between[::-1]
+
+
+def test_releases_are_listed_whichever_python_they_were_built_for(index):
+    assert releases.between("compiled", Version("0.0"), Version("4.0")) == list(map(Version, ["1.0", "2.0", "3.0"]))
 
 
 def test_releases_are_laid_over_the_same_image_and_beside_the_same_packages(index):

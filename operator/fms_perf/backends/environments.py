@@ -23,7 +23,7 @@ from packaging.version import Version
 from uv import find_uv_bin
 
 from fms_perf.clients import git
-from fms_perf.clients.releases import uv_environment
+from fms_perf.clients.releases import OLDER_PYTHON, uv_environment
 from fms_perf.errors import UsageError
 from fms_perf.plan.bisect.overlays import GitSource
 from fms_perf.redaction import redacted, shapes
@@ -37,8 +37,6 @@ _ALWAYS_IMPORTED = "transformers.trainer, torch._dynamo, transformers.models.lla
 _RELEASE_DAY = timedelta(days=1)
 _BUILT_FOR_ONE_TORCH = {"torchvision", "torchaudio"}
 _OWN_PYTHON = Path(sys.executable).resolve()
-# Releases have had wheels for it since 2022.
-_OLDER_PYTHON = "3.11"
 
 Packages = tuple[str, ...]
 
@@ -124,7 +122,7 @@ def _python_for(packages: Packages, others: tuple[Packages, ...]) -> Path:
     """Our own if every variant has wheels for it, or else an older one, unless this variant rules that out."""
     if all(map(_has_wheels, (packages, *others))):
         return _OWN_PYTHON
-    older = functools.partial(_compile, _OWN_PYTHON, *packages, options=["--python-version", _OLDER_PYTHON])
+    older = functools.partial(_compile, _OWN_PYTHON, *packages, options=["--python-version", OLDER_PYTHON])
     return _older_python() if _solvable("older", packages, older) else _OWN_PYTHON
 
 
@@ -145,17 +143,17 @@ def _older_python() -> Path:
     def find(link: Path) -> None:
         ask = "python", "-I", "-c", "import sys; print(sys.executable)"
         try:
-            found = _run("run", "--no-project", "--python", _OLDER_PYTHON, *ask)
+            found = _run("run", "--no-project", "--python", OLDER_PYTHON, *ask)
         except NotInstalled as error:
             raise NotInstalled(
-                f"These packages have no wheels for Python {platform.python_version()}, and Python {_OLDER_PYTHON} "
+                f"These packages have no wheels for Python {platform.python_version()}, and Python {OLDER_PYTHON} "
                 "could be neither found nor downloaded. Put it on the PATH, or name environments of your own, "
                 "such as ./venv."
             ) from error
         link.unlink(missing_ok=True)
         link.symlink_to(Path(found.strip()).resolve())
 
-    return _once(f"python-{_digest(_OLDER_PYTHON)}", find).resolve()
+    return _once(f"python-{_digest(OLDER_PYTHON)}", find).resolve()
 
 
 @functools.cache

@@ -5,17 +5,21 @@ They are asked of uv, which also installs them, so that credentials, certificate
 
 import configparser
 import os
+import platform
 import subprocess
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+from packaging.requirements import Requirement
 from packaging.version import Version
 from uv import find_uv_bin
 
 from fms_perf.errors import RunError, UsageError
 
 MAX_RELEASES = 1000
+OLDER_PYTHON = "3.11"
+"""For releases that have no wheels for our own. Packages have had wheels for it since 2022."""
 _FOR_UV = {"index-url": "UV_INDEX_URL", "extra-index-url": "UV_EXTRA_INDEX_URL", "find-links": "UV_FIND_LINKS"}
 
 
@@ -55,18 +59,28 @@ def between(package: str, first: Version, last: Version, environment: Mapping[st
 
 
 def _newest_before(package: str, release: Version, environment: dict[str, str]) -> Version | None:
-    # Universal, because the release may be for an image and not for this machine.
-    options = "--universal --fork-strategy=fewest --no-deps --prerelease=disallow --no-header --no-annotate --quiet"
+    """For any Python from the older one on, and any platform, since the release may be for an image."""
+    for python in OLDER_PYTHON, platform.python_version():  # uv finds none unless one suits the first Python
+        if found := _newest_for_each_python(f"{package}<{release.public}", python, environment):
+            return max(found)
+    return None
+
+
+def _newest_for_each_python(requirement: str, oldest: str, environment: dict[str, str]) -> list[Version]:
+    options = f"--universal --python-version={oldest} --fork-strategy=requires-python --prerelease=disallow"
+    options += " --no-deps --no-header --no-annotate --quiet"
     done = subprocess.run(
         [find_uv_bin(), "--color=never", "pip", "compile", "-", "--python", sys.executable, *options.split()],
-        input=f"{package}<{release.public}",
+        input=requirement,
         env=environment,
         capture_output=True,
         text=True,
     )
     if not done.returncode:
-        return Version(done.stdout.partition("==")[2].split()[0])
+        return [Version(line.partition("==")[2].split()[0]) for line in done.stdout.splitlines()]
     # Being refused by the index also ends in no solution, but with a hint.
     if "No solution found" in done.stderr and "could not be queried" not in done.stderr:
-        return None
-    raise RunError(f"Cannot list the releases of {package}: {' '.join(done.stderr.split())[-400:]}")
+        return []
+    raise RunError(
+        f"Cannot list the releases of {Requirement(requirement).name}: {' '.join(done.stderr.split())[-400:]}"
+    )
