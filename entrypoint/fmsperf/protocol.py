@@ -57,6 +57,7 @@ class Variable:
     MIRRORS = "FMS_PERF_MIRRORS"  # in a pod, as JSON: the trial's folder on volumes, and what is mounted of each
     # From the user.
     ALLOW = "FMS_PERF_ALLOW"  # the folders and hosts that a trial may change, with commas between them, or `all`
+    PATIENCE = "FMS_PERF_PATIENCE"  # the least seconds without progress after which a trial is ended
     # From the supervisor to the training processes.
     CONFINED = "FMS_PERF_CONFINED"  # if the trial is: the address and port of its first node, and this node's rank
     SETTINGS = "FMS_PERF_SETTINGS"  # the file of the prepared settings
@@ -221,6 +222,14 @@ class Waiting(Record, kind="waiting"):
 @dataclass
 class Done(Record, kind="done"):
     """All ranks of this node have been measured."""
+
+
+@dataclass
+class Standstill(Record, kind="standstill"):
+    """One of several nodes makes no progress, which may be because it waits for another."""
+
+    message: str | None = None
+    """None once it goes on."""
 
 
 @dataclass
