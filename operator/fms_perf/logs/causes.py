@@ -99,7 +99,7 @@ CUT_OFF = Cause(
 PLATFORM_ADVICE: dict[Outcome, str] = {
     "host-oom": HOST_OOM.advice,
     "storage": DISK.advice,
-    "timed-out": "Raise --timeout, or look at the end of the log for where it hung.",
+    "timed-out": "See the end of the log for where it hung. If it was only slow, raise --timeout or FMS_PERF_PATIENCE.",
     "evicted": "The cluster took the pod away. Run it again.",
     "image-not-pulled": "Check the image's name and the namespace's pull secret.",
     "unschedulable": "Ask for fewer resources, or check node selectors, tolerations and quotas.",

@@ -102,10 +102,10 @@ def _measurement(
     exit_code = probe.exit_code if exit_code is None else probe.exit_code or exit_code
     if probe.finished and outcome not in INTERRUPTED:
         clue = None
-    elif probe.failure:
+    elif probe.failure and probe.failure[0] not in ("timed-out", "incomplete"):  # A rank's error may explain those.
         clue = diagnosis.told(*probe.failure)
     else:
-        clue = diagnosis.failure(scans, exit_code, outcome, message)
+        clue = diagnosis.failure(scans, exit_code, *(probe.failure or (outcome, message)))
     if not clue or (clue.cause.outcome in ("error", "incomplete") and clue.cause.depth >= Depth.EXCEPTION):
         clue = _untrained(trained, summary, probed.get("ranks", [])) or clue
     if not clue and not probe.finished and not _ended(scans, bool(probed.get("probed")), exit_code):
