@@ -38,6 +38,7 @@ class _Follower:
     running_since: float | None = None
     unwatched: float = 0
     """Seconds for which we were suspended since it began to run. It may have ended at any time in them."""
+    _standstills: dict[Path, str | None] = field(default_factory=dict)
     _seen: dict[type[protocol.Record], set[Path]] = field(default_factory=dict)
     _read: dict[Path, tuple[int, bytes]] = field(default_factory=dict)
 
@@ -49,6 +50,9 @@ class _Follower:
             self.running_since = self.running_since or time.time()
             for path in self.job.logs:
                 self._follow(path)
+            still = {path: message for path, message in self._standstills.items() if message}
+            if still and len(still.keys() | self._seen.get(protocol.Exit, ())) == len(self.job.logs) > 1:
+                self.end("timed-out", " ".join(still.values()))  # A single node ends itself.
 
     def reached(self, kind: type[protocol.Record]) -> bool:
         return len(self._seen.get(kind, ())) == len(self.job.logs)
@@ -69,6 +73,8 @@ class _Follower:
         for line in lines:
             if record := protocol.parse(line.decode(errors="replace")):
                 self._seen.setdefault(type(record), set()).add(path)
+            if isinstance(record, protocol.Standstill):
+                self._standstills[path] = record.message
             if isinstance(record, protocol.Step) and isinstance(record.step, int):
                 self.step = max(self.step, record.step)
 

@@ -43,7 +43,8 @@ class Need:
 
 def with_shared_failures_excused(sides: Sequence[Sequence[Trial]]) -> Sequence[Sequence[Trial]]:
     """An error that both sides meet after skipped steps may be the skipping's, such as a check of what was learnt."""
-    failed = [{trial.slot.pair for trial in side if trial.coverage and trial.outcome == "error"} for side in sides]
+    excusable = "error", "timed-out"
+    failed = [{trial.slot.pair for trial in side if trial.coverage and trial.outcome in excusable} for side in sides]
 
     def excused(trial: Trial) -> Trial:
         coverage = trial.coverage and trial.coverage.model_copy(update={"end": "skipped"})
