@@ -9,8 +9,10 @@ def _join_the_trial() -> None:
 
     from fmsperf import patches
     from fmsperf.channel import read_settings
+    from fmsperf.probe import signs
 
     patches.install()
+    signs.give_when_asked()
     if read_settings().compared:
         from fmsperf.probe.ran import report_imports
 

@@ -20,6 +20,7 @@ from typing import Callable
 from fmsperf import channel, protocol
 from fmsperf.channel import Failure, emit, note
 from fmsperf.protocol import MARK, Settings, Variable
+from fmsperf.supervisor.progress import Progress
 from fmsperf.supervisor.tree import TreeMemory, is_running
 from fmsperf.system.gpu import Sampler
 
@@ -61,9 +62,10 @@ class Supervisor:
         """For each rank that is gone: from when that is ours to report."""
         self._first_wait = math.inf
         self._memory = TreeMemory(sampler.gpus)
+        self._progress = Progress(settings.folder, self._pids)
         self._followed = threading.Event()
         printed, self._output = os.pipe()
-        self._relay = threading.Thread(target=_relay_lines, args=(printed,), daemon=True)
+        self._relay = threading.Thread(target=_relay_lines, args=(printed, self._progress), daemon=True)
         self._relay.start()
 
     def start(self, command: list[str], env: dict[str, str], confine: Callable[[], None]) -> None:
@@ -95,6 +97,8 @@ class Supervisor:
         for child in self._children:
             threading.Thread(target=self._await, args=(child,), daemon=True).start()
         threading.Thread(target=self._call_the_roll, daemon=True).start()
+        if self._settings.gate is None:  # At a gate, a job waits for others for as long as they take.
+            threading.Thread(target=self._watch_progress, daemon=True).start()
         self._memory.start()
         try:
             code = self._follow()
@@ -114,6 +118,8 @@ class Supervisor:
                 running -= 1
                 if record.code and not (self.done and self._settings.workload["trainer"] != "command"):
                     return self._explain(record.pid, record.code)
+            if isinstance(record, protocol.Standstill) and self._settings.workload["nodes"] == 1:
+                raise Failure(record.message or "", "timed-out")
             self._track(record)
             if not running or (self._ranks[protocol.Parked] and self._all(protocol.Parked, protocol.Detached)):
                 break
@@ -144,7 +150,9 @@ class Supervisor:
         while True:
             *lines, rest = (rest + os.read(self._channel, 2**16).decode()).split("\n")
             records = list(filter(None, map(protocol.parse, filter(None, lines))))
-            emit(*(record for record in records if not isinstance(record, (_Exited, _RollCall))))
+            passed_on = [record for record in records if not isinstance(record, (_Exited, _RollCall))]
+            emit(*passed_on)
+            self._progress.heard += sum(not isinstance(record, protocol.Standstill) for record in passed_on)
             yield from (record for record in records if not isinstance(record, protocol.Step))
 
     def _await(self, child: subprocess.Popen[bytes]) -> None:
@@ -153,6 +161,10 @@ class Supervisor:
     def _call_the_roll(self) -> None:
         while not self._followed.wait(ROLL_CALL_SECONDS):
             self._tell_self(_RollCall([pid for pid in list(self._pids) if not is_running(pid)]))
+
+    def _watch_progress(self) -> None:
+        for message in self._progress.standstills(self._followed):
+            self._tell_self(protocol.Standstill(message))
 
     def _tell_self(self, record: protocol.Record) -> None:
         """Through the channel, so that it arrives after all that an ended process wrote."""
@@ -170,8 +182,9 @@ class Supervisor:
             self._memory.stop()  # The probe measures from here on.
             self._local_ranks = max(1, record.world // self._settings.workload["nodes"])
             # A launcher may start a rank again.
-            others = {pid: rank for pid, rank in self._pids.items() if rank != record.rank}
-            self._pids = {**others, record.pid: record.rank}
+            for pid in [pid for pid, rank in self._pids.items() if rank == record.rank]:
+                del self._pids[pid]
+            self._pids[record.pid] = record.rank
             self._deadlines.pop(record.rank, None)
         if isinstance(record, (protocol.AtGate, protocol.Parked)):
             self._first_wait = min(self._first_wait, time.monotonic())
@@ -214,10 +227,11 @@ def _children() -> list[int]:
     return living
 
 
-def _relay_lines(pipe: int) -> None:
+def _relay_lines(pipe: int, progress: Progress) -> None:
     """Copies the command's output to the log in whole lines, so that no record lands inside one."""
     rest = b""
     while chunk := os.read(pipe, 2**16):
+        progress.heard += 1
         rest += chunk
         end = len(rest) if len(rest) > _LONGEST_HELD_LINE else max(rest.rfind(b"\n"), rest.rfind(b"\r")) + 1
         channel.log(rest[:end])
