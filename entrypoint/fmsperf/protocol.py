@@ -30,6 +30,8 @@ PARTS = (
     *("evaluation", "checkpoints", "epoch_turns", "final_save"),
 )
 """What a whole run takes beyond its start-up and the pace of its timed steps."""
+OUTSIDE_ALLOCATOR = "outside_allocator"
+"""A part that takes no time. Its GPU memory is not a peak, and comes on top of the highest one."""
 
 
 def rare_steps(shapes: Sequence[Sequence[int]]) -> set[int]:
@@ -389,6 +391,7 @@ class Covered(Record, kind="covered"):
     steps: int
     end: Literal["ended", "cut", "failed", "skipped"]
     stopped_early: bool = False
+    peak_gpu_reserved: int | None = None
 
 
 @dataclass

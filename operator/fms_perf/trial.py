@@ -139,6 +139,8 @@ class Coverage(Record):
     """`cut` is at its limit of time. It `failed` in real steps or after them. With `skipped` it failed where the
     skipping may have been the cause, so the trial's outcome is `ok`."""
     error: str | None = None
+    peak_gpu_reserved: int | None = None
+    """Of the whole run."""
     stopped_early: bool = False
     """It ended after an evaluation, which skipped steps cannot improve. `steps` are then those that it planned."""
 

@@ -22,7 +22,7 @@ from fmsperf.guards import detach_on_error, is_ours, optional
 from fmsperf.phases import phases
 from fmsperf.probe import exiting, ran, turns
 from fmsperf.probe.ledger import Ledger
-from fmsperf.probe.meters import CudaMeter, HostMeter, count_tokens
+from fmsperf.probe.meters import count_tokens, meter_for
 from fmsperf.profiler import hooks as profiler
 from fmsperf.protocol import BEFORE_THE_MODEL, PARTS, Variable
 from fmsperf.system import environment
@@ -54,6 +54,8 @@ class Probe:
         """For that: each step without its wait for other threads and processes, and that wait."""
         self._pauses, self._needs_room = settings.pauses, settings.needs_room
         self._in_run_queue, self._paused = RunQueueWait(), 0.0
+        self._backlog = 0.0
+        """What the GPU still had to do when this side came to its pause."""
         self._metrics: dict[str, Any] | None = None
         if settings.whole_run:
             self._watch_for_the_whole_run()
@@ -74,7 +76,7 @@ class Probe:
         """Call once the model is loaded. `device` is the torch device that trains."""
         phases.end("model")
         self.rank, self.device = rank, device
-        self.meter = CudaMeter(device) if device.type == "cuda" else HostMeter()
+        self.meter = meter_for(device)
         self.ledger = Ledger(rank, self.meter, self.settings.entrypoint)
         self.recurring = Recurring(self.meter)
 
@@ -97,22 +99,27 @@ class Probe:
         self.start_step()
         self.began = self.started
 
-    def _settle_if_pausing(self, after_step: int) -> None:
+    def _wait_for_the_device(self, after_step: int) -> None:
         """What a GPU still has to do belongs to this step, and not to another side's turn."""
+        self.meter.end_step()
         if after_step in self._pauses and self._needs_room:
             began, room, self._needs_room = perf_counter(), self._needs_room, 0
             # A run so short that it goes to its end is timed whole, by a Trainer that knows of no pauses.
-            if not (self.steps and turns.may_pause(self.device.type, room)):
+            if not (self.steps and turns.may_pause(self.device, room)):
                 self._pauses = []
             self.leave_out(perf_counter() - began)
         if after_step in self._pauses:
-            self.meter.settled_time()
+            began = perf_counter()
+            self._backlog = self.meter.settled_time() - began
+            self.leave_out(self.meter.take_filler())
 
     def _pause_if_due(self, after_step: int) -> bool:
         """Lets the other sides of the pair have their turns."""
         if due := after_step in self._pauses:
             self.ledger.write()
             turns.pause(after_step, self.rank, self.world)
+            if BEFORE_THE_MODEL < after_step < max(self._pauses):
+                self.meter.refill(self._backlog)
         return due
 
     def take_turns(self, number: int) -> None:
@@ -144,7 +151,13 @@ class Probe:
         now = self._clock()
         self._sections[name] += max(0.0, now - self._marked)
         self._marked = now
+        if name == "forward" and self.step:
+            self._read_memory()
         return perf_counter()
+
+    @optional
+    def _read_memory(self) -> None:
+        self.meter.end_forward()
 
     def leave_out(self, seconds: float) -> None:
         """Takes something that has just happened out of the running step."""
@@ -165,7 +178,7 @@ class Probe:
             self.run.end_step()
             self.start_step()
             return
-        self._settle_if_pausing(self.step + 1)
+        self._wait_for_the_device(self.step + 1)
         now = self.end_section("update")
         seconds = sum(self._sections.values())
         idle = max(0.0, seconds - (thread_time() - self._worked))
@@ -190,7 +203,7 @@ class Probe:
 
     def end_repeated_step(self, of: int, number: int) -> None:
         """The batches of one timed step have been trained on again, as the trial's step of this number."""
-        self._settle_if_pausing(number)
+        self._wait_for_the_device(number)
         seconds = self.end_section("update") - self.started
         emit(protocol.Repeated(self.rank, of, seconds, sum(self._sections.values())))
         if number == self.step + 1 and len(self.settings.repeat) > protocol.CHECKED_STEPS:
@@ -235,6 +248,7 @@ class Probe:
             for part in PARTS:
                 seconds = preparation.seconds_for_the_whole_dataset() if part == "data_preparation" else 0
                 self.recurring.report(self.rank, part, seconds)
+            self.recurring.report_outside_allocator(self.rank)
         if not self.run and self.rank == 0:
             metrics = {"train_runtime": perf_counter() - self.began} if self._metrics is None else self._metrics
             emit(protocol.Metrics({key: value for key, value in metrics.items() if isinstance(value, (int, float))}))

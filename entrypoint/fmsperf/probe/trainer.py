@@ -60,7 +60,7 @@ class TrainerAdapter:
 
     def __init__(self, trainer: Any, probe: Probe) -> None:
         self.trainer, self.probe = trainer, probe
-        self._waited = 0.0
+        self._waited = self._backward_ended = 0.0
         """In this step: the time in backward passes and collectives, where a rank waits for the others."""
         self._kept: dict[int, list[Batch]] = defaultdict(list)
         """The batches of the steps that are to be repeated."""
@@ -94,7 +94,8 @@ class TrainerAdapter:
             loss = training_step(model, inputs, *args, **kwargs)
             probe.losses.append(loss)
             probe.compute_seconds = self._forward_ended - probe.started - self._waited
-            self._waited += probe.end_section("backward") - self._forward_ended
+            self._backward_ended = probe.end_section("backward")
+            self._waited += self._backward_ended - self._forward_ended
             return loss
 
         @functools.wraps(compute_loss)
@@ -138,6 +139,11 @@ class TrainerAdapter:
         if run := self.probe.run:
             run.begin_step()
             self._crossing.begin_step(run, state)
+
+    @detach_on_error
+    def on_substep_end(self, *_: Any, **__: Any) -> None:
+        """The Trainer's check for NaN has waited for the GPU to end the backward pass."""
+        self._waited += self.probe.end_section("backward") - self._backward_ended
 
     @detach_on_error
     def on_step_end(self, args: Any, state: Any, control: Any, **__: Any) -> None:

@@ -12,7 +12,7 @@ from fmsperf import protocol
 from fmsperf.channel import emit, read_settings, send
 from fmsperf.phases import phases
 from fmsperf.protocol import BEFORE_THE_MODEL, Variable
-from fmsperf.system import memory
+from fmsperf.system import accelerator, memory
 from fmsperf.system.run_queue import may_work_ahead, statistics_of
 
 POLL_SECONDS = 0.002
@@ -54,12 +54,13 @@ def _take_over_core() -> None:
             os.sched_setaffinity(0, allowed)
 
 
-def may_pause(device: str, room: float) -> bool:
+def may_pause(device: Any, room: float) -> bool:
     """For a first pair, once warm. `room` is the free memory that the other sides need, as a multiple of our own.
 
     On a GPU that pair is the one which shows each side's own use of the device.
     """
-    return device == "cpu" and not may_work_ahead() and (memory.spare() or 0) > room * memory.peak(os.getpid())
+    is_alone = not accelerator.module_of(device) and not may_work_ahead()
+    return is_alone and (memory.spare() or 0) > room * memory.peak(os.getpid())
 
 
 def _is_our_turn() -> bool:
@@ -75,7 +76,10 @@ def import_ahead() -> None:
 
 
 def pause_before_the_model(torch: Any) -> None:
-    """Imports need no device and little memory, so sides that cannot train side by side can still share those."""
+    """Imports need no device and little memory, so sides that cannot train side by side can still share those.
+
+    The pause comes at the first weight or the first use of a GPU, whose context alone takes memory.
+    """
     register = getattr(torch.nn.modules.module, "register_module_parameter_registration_hook", None)
 
     def at_a_weight(*_: Any) -> None:
@@ -83,5 +87,10 @@ def pause_before_the_model(torch: Any) -> None:
             import_ahead()
             pause(BEFORE_THE_MODEL)
 
+    def start_gpu() -> None:
+        pause(BEFORE_THE_MODEL)
+        start()
+
     if register and BEFORE_THE_MODEL in read_settings().pauses:
         register(at_a_weight)
+        start, torch.cuda._lazy_init = torch.cuda._lazy_init, start_gpu

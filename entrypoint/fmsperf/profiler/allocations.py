@@ -17,6 +17,7 @@ from fmsperf.profiler.sites import Stack, Tally, file_of, own_frames, stack_of, 
 
 _SMALLEST_TENSOR = 256
 _TRACED_FRAMES = 6
+_LONGEST_HISTORY = 500_000
 # Python's objects are listed again once they have grown by this share and this many bytes.
 _GROWN, _GROWN_BYTES = 1.1, 2**22
 
@@ -33,6 +34,7 @@ class Allocations:
         return key in self._blocks
 
     def add(self, key: Hashable, stack: Stack, size: int) -> None:
+        self.free(key)
         self._blocks[key] = stack, size
         self._alive[stack] += size
         self.total += size
@@ -178,27 +180,41 @@ class GpuMemory:
     def __init__(self) -> None:
         self._cuda = sys.modules["torch"].cuda
         self._blocks = Allocations()
-        self._replayed = 0
+        self._wanted, self.is_recording = True, False
         # Deferred, since starting CUDA any earlier than the trainer does could change what it can do.
-        self._cuda._lazy_call(lambda: self._cuda.memory._record_memory_history(context="alloc", stacks="python"))
+        self._cuda._lazy_call(self._record)
+
+    def _record(self) -> None:
+        if self._wanted and self._cuda.memory.get_allocator_backend() == "native":  # No other keeps a history.
+            self._cuda.memory._record_memory_history(context="alloc", stacks="python", max_entries=_LONGEST_HISTORY)
+            self.is_recording = True
+
+    def stop(self) -> None:
+        self._wanted = False
+        self.replay()
 
     def alive(self) -> Tally:
-        self._replay()
+        self.replay()
         return self._blocks.alive()
 
     def peak(self) -> Tally:
-        self._replay()
+        self.replay()
         return self._blocks.peak()
 
-    def _replay(self) -> None:
+    def replay(self) -> None:
+        """Reads the history, and empties it."""
+        if not self.is_recording:
+            return
         history: list[Mapping[str, Any]] = self._cuda.memory._snapshot()["device_traces"][self._cuda.current_device()]
-        for entry in history[self._replayed :]:
+        self._cuda.memory._record_memory_history(enabled=None)
+        self.is_recording = False
+        self._record()
+        for entry in history:
             if entry["action"] == "alloc":
                 stack = tuple((frame["filename"], frame["name"], frame["line"]) for frame in entry.get("frames", ()))
                 self._blocks.add(entry["addr"], stack, entry["size"])
             elif entry["action"] == "free_requested":
                 self._blocks.free(entry["addr"])
-        self._replayed = len(history)
 
 
 def growth(marks: Mapping[int, Tally]) -> Tally:

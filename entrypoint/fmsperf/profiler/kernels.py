@@ -20,7 +20,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from fmsperf.profiler.sites import MAX_TEXT, Stack, Tally, file_of, phase_of, stack_of
+from fmsperf.profiler.sites import MAX_TEXT, Stack, Tally, file_of, own_frames, phase_of, stack_of
 
 MARK = "fms-perf line "
 Event = dict[str, Any]
@@ -30,9 +30,9 @@ _ON_DEVICE = ("kernel", "gpu_memcpy", "gpu_memset")
 _CUDA_CALLS = ("cuda_runtime", "cuda_driver")
 _BACKWARD = "autograd::engine::evaluate_function"
 _UPDATES = ("aten::_foreach", "aten::_fused_adam")
-_COMMUNICATION = re.compile("nccl", re.IGNORECASE)
-_ALLOCATES = re.compile("cudaMalloc$|cuMem(Create|Map|SetAccess)")
-_FREES = re.compile("cudaFree$|cuMem(Unmap|Release)")
+_COMMUNICATION = re.compile("[nr]ccl", re.IGNORECASE)
+_ALLOCATES = re.compile("(cuda|hip)Malloc$|(cu|hip)Mem(Create|Map|SetAccess)")
+_FREES = re.compile("(cuda|hip)Free$|(cu|hip)Mem(Unmap|Release)")
 _ATTENTION = {
     "FlashAttention": r"flash_attn::|FlashAttn\w*Func",
     "SDPA's flash kernel": r"aten::_scaled_dot_product_flash_attention",
@@ -48,13 +48,14 @@ _TYPES = {"float": "float32", "double": "float64", "c10::BFloat16": "bfloat16", 
 class Tracer:
     """Traces the calling thread from its making until `stop`."""
 
-    def __init__(self, on_gpu: bool) -> None:
+    def __init__(self, gpu: Any) -> None:
+        """`gpu` is torch's module for it, if there is one."""
         self._torch = torch = sys.modules["torch"]
-        self._synchronize = torch.cuda.synchronize if on_gpu else lambda: None
+        self._synchronize = gpu.synchronize if gpu else lambda: None
         self._marks: dict[Stack, int] = {}
-        kinds = torch.profiler.ProfilerActivity
+        kinds = torch.profiler.supported_activities() if gpu else [torch.profiler.ProfilerActivity.CPU]
         self._synchronize()
-        self._profiler = torch.profiler.profile(activities=[kinds.CPU, *[kinds.CUDA] * on_gpu], record_shapes=True)
+        self._profiler = torch.profiler.profile(activities=kinds, record_shapes=True)
         self._profiler.start()
         self._earlier = sys.gettrace()
         # Under torch.compile, every Python function that runs is a candidate for compiling, ours too.
@@ -138,6 +139,7 @@ def _calls(spans: Sequence[Event], marks: Sequence[Stack]) -> Iterator[tuple[Eve
     """Each CUDA call, with its operator, the stack that was running, the stack that is blamed and the phase."""
     running: Stack = ()
     forward: dict[int, Stack] = {}
+    began_at: dict[int, Stack] = {}
     open_operators: dict[Any, list[Event]] = defaultdict(list)
     for event in spans:
         if event["name"].startswith(MARK):
@@ -148,12 +150,17 @@ def _calls(spans: Sequence[Event], marks: Sequence[Stack]) -> Iterator[tuple[Eve
                 around.pop()
             if event["cat"] == "cpu_op":
                 around.append(event)
-            node = next((outer for outer in around if outer["name"].startswith(_BACKWARD)), None)
+                began_at[id(event)] = running
+            node = next((outer for outer in reversed(around) if outer["name"].startswith(_BACKWARD)), None)
+            phase = "backward" if node else None
+            # Python code that a node calls answers for itself, such as a forward pass that checkpointing repeats.
+            if node and own_frames(running) != own_frames(began_at[id(node)]):
+                node = None
             number = (node or event).get("args", {}).get("Sequence number")
             if event["cat"] != "cpu_op":
                 blamed = forward.get(number, running) if node else running
                 updates = any(outer["name"].startswith(_UPDATES) for outer in around)
-                phase = "backward" if node else "optimizer" if updates else phase_of(running)
+                phase = phase or ("optimizer" if updates else phase_of(running))
                 yield event, around[-1]["name"] if around else None, running, blamed, phase
             elif not node and number is not None:
                 forward[number] = running  # operators that make no node share the number of the next that does

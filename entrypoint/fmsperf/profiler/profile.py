@@ -19,6 +19,7 @@ from fmsperf.profiler import kernels, workers
 from fmsperf.profiler.allocations import GpuMemory, HostMemory, Resident, growth, refused
 from fmsperf.profiler.sampler import Sampler
 from fmsperf.profiler.sites import Listing, Stack, Tally, phase_of, sites_of, summed
+from fmsperf.system import accelerator
 
 WATCHED_STEPS, TRACED_STEPS = 5, 2
 _TIMED, _WATCHED = {"steps", "slowing"}, {"host_memory", "gpu_memory", "leak"}
@@ -62,7 +63,7 @@ class Profiler:
         stretch = (self._last_untimed - 1) // 2
         self._marked_steps = {self._last_untimed - n * stretch for n in range(3)}
         self._marks: dict[str, dict[int, Tally]] = defaultdict(dict)
-        self._cuda: Any = None
+        self._device: Any = None
         self._tracer: kernels.Tracer | None = None
         self._trace: tuple[list[kernels.Event], list[Stack]] = [], []
         self._traced_steps = self._sampled_steps = 0
@@ -84,13 +85,17 @@ class Profiler:
     def begin_training(self, device: Any) -> None:
         self._forked = None
         self._sampler.part = "warm_up"
-        if getattr(device, "type", None) == "cuda":
-            self._cuda = sys.modules["torch"].cuda
-            self._sampler.gpu_is_idle = self._cuda.current_stream().query
+        if accelerator.is_gpu(module := accelerator.module_of(device)):
+            self._device = module
+            self._sampler.gpu_is_idle = module.current_stream(device).query
+            # Backward passes would run on a thread of their own, where neither samples nor marks follow.
+            sys.modules["torch"].autograd.set_multithreading_enabled(False)
         if self._host:
             self._host.start()
 
     def end_step(self, step: int) -> None:
+        if self._gpu and step <= self._last_untimed:
+            self._gpu.replay()
         for metric, memory in self._memories().items() if step in self._marked_steps else ():
             self._marks[metric][step] = memory.alive()
         if self._sampler.part == "steps":
@@ -98,7 +103,7 @@ class Profiler:
             self._counters[1:] = [self._allocator()]
         elif self._tracer:
             self._traced_steps += 1
-            if self._traced_steps == (TRACED_STEPS if self._cuda else 1):
+            if self._traced_steps == (TRACED_STEPS if self._device else 1):
                 self._stop_tracing()
                 self._sample_steps()
         elif step == self._last_untimed and self._wanted & _TIMED:
@@ -106,7 +111,7 @@ class Profiler:
             if self._host:
                 self._host.pause()
             if "torch" in sys.modules:
-                self._tracer = kernels.Tracer(on_gpu=bool(self._cuda))
+                self._tracer = kernels.Tracer(self._device)
             else:
                 self._sample_steps()
 
@@ -129,6 +134,8 @@ class Profiler:
         self._stop_tracing()
         if self._host:
             self._host.pause()
+        if self._gpu:
+            self._gpu.stop()
 
     def record(self, error: BaseException | None = None) -> dict[str, Any]:
         listing, forked = Listing(), workers.load(self._folder)
@@ -146,7 +153,7 @@ class Profiler:
     def _memory(self, listing: Listing, memories: dict[str, Any], error: BaseException | None) -> dict[str, Any]:
         rows = {}
         for metric, memory in memories.items():
-            peak = summed(memory.peak(), refused(error) if (memory is self._gpu) == ("CUDA" in str(error)) else {})
+            peak = summed(memory.peak(), refused(error) if (memory is self._gpu) == ("GPU" in str(error)) else {})
             if memory is self._host and self._resident.highest > self._highest_in_training and not error:
                 peak = self._resident.peak()
             elif memory is self._host:
@@ -198,7 +205,7 @@ class Profiler:
                 emit(protocol.Profile(profile=self._memory(Listing(), {"host_memory": self._host}, None)))
 
     def _memories(self) -> dict[str, Any]:
-        gpu = self._gpu if self._cuda else None
+        gpu = self._gpu if self._device else None
         return {name: memory for name, memory in {"host_memory": self._host, "gpu_memory": gpu}.items() if memory}
 
     def _sample_steps(self) -> None:
@@ -210,5 +217,5 @@ class Profiler:
             self._trace, self._tracer = self._tracer.stop(), None
 
     def _allocator(self) -> dict[str, int]:
-        statistics = self._cuda.memory.memory_stats_as_nested_dict() if self._cuda else {}
+        statistics = self._device.memory_stats_as_nested_dict() if self._device else {}
         return {name: statistics[name] for name in _COUNTERS if name in statistics}

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from fmsperf.channel import Failure
-from fmsperf.system import libraries
+from fmsperf.system import accelerator, libraries
 
 
 def packages(path: list[str]) -> dict[str, str]:
@@ -48,13 +48,11 @@ def of_training(device: Any) -> dict[str, Any]:
         advice = "Name the package for this torch's CUDA, or build an image with it."
         message = f"The trainer loaded {passed_over[0]} instead of the overlay's. {advice}"
         Failure(message, "not-installed").report()
-    if device.type == "cuda":
-        import torch
-
-        properties = torch.cuda.get_device_properties(device)
-        known.update(cuda=torch.version.cuda, gpu=properties.name, gpu_memory=properties.total_memory)
+    if accelerator.is_gpu(module := accelerator.module_of(device)):
+        properties, built = module.get_device_properties(device), sys.modules["torch"].version
+        known.update(cuda=built.cuda or built.hip, gpu=properties.name, gpu_memory=properties.total_memory)
         with suppress(Exception):  # A build without NCCL.
-            known["nccl"] = ".".join(map(str, torch.cuda.nccl.version()))
+            known["nccl"] = ".".join(map(str, module.nccl.version()))
     # torch may answer with the version that it was compiled against.
     if nccl := libraries.loaded().get("libnccl"):
         with suppress(OSError, AttributeError):

@@ -25,6 +25,11 @@ QUANTITIES: dict[str, tuple[str, tuple[int, ...], Any, int, float]] = {
 }
 # MIG instances share their GPU's heat and clock, and NVML tells those only of the GPU. Its power is not theirs alone.
 OF_THE_WHOLE_GPU = ("temperature", "clock", "throttle")
+_LIST_PROCESSES, _MOST_PROCESSES = "nvmlDeviceGetComputeRunningProcesses_v3", 256
+
+
+class _Process(ctypes.Structure):
+    _fields_ = (("pid", c_uint), ("memory", ctypes.c_longlong), ("instances", c_uint * 2))
 
 
 class Nvml:
@@ -35,24 +40,24 @@ class Nvml:
             self._library: Any = ctypes.CDLL("libnvidia-ml.so.1")
         except OSError:
             self._library = None
-        if not self._call("nvmlInit_v2"):
+        if not self.call("nvmlInit_v2"):
             self._library = None
 
-    def _call(self, name: str, *arguments: Any) -> bool:
+    def call(self, name: str, *arguments: Any) -> bool:
         function = getattr(self._library, name, None)
         return function is not None and function(*arguments) == 0
 
     def number(self, name: str, *arguments: Any, shape: Any = c_uint * 1, field: int = 0) -> int | None:
         answer = shape()
-        return int(answer[field]) if self._call(name, *arguments, byref(answer)) else None
+        return int(answer[field]) if self.call(name, *arguments, byref(answer)) else None
 
     def text(self, name: str, *arguments: Any) -> str | None:
         answer = ctypes.create_string_buffer(96)
-        return answer.value.decode() if self._call(name, *arguments, answer, c_uint(len(answer))) else None
+        return answer.value.decode() if self.call(name, *arguments, answer, c_uint(len(answer))) else None
 
     def handles(self, count: str, fetch: str, *parent: Any) -> list[c_void_p]:
         handles = [c_void_p() for _ in range(self.number(count, *parent) or 0)]
-        return [handle for index, handle in enumerate(handles) if self._call(fetch, *parent, index, byref(handle))]
+        return [handle for index, handle in enumerate(handles) if self.call(fetch, *parent, index, byref(handle))]
 
 
 class Gpu:
@@ -109,6 +114,17 @@ def claim(count: int) -> list[Gpu]:
 def present() -> bool:
     """Whether training can use a GPU, also where the container was given no NVML."""
     return os.environ.get("CUDA_VISIBLE_DEVICES") != "" and any(map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd")))
+
+
+def held_by_this_process(uuid: str) -> int | None:
+    """Its memory on the GPU with this UUID. None if it cannot be told from other processes'."""
+    nvml, count, listed = Nvml(), c_uint(_MOST_PROCESSES), (_Process * _MOST_PROCESSES)()
+    for gpu in _discover(nvml):
+        if uuid and uuid in gpu.uuid and nvml.call(_LIST_PROCESSES, gpu.handle, byref(count), listed):
+            # In a container, a driver may give the host's process ids.
+            ours = [each for each in listed[: count.value] if each.pid == os.getpid() or count.value == 1]
+            return int(ours[0].memory) if ours and ours[0].memory > 0 else None
+    return None
 
 
 def _discover(nvml: Nvml) -> list[Gpu]:

@@ -282,4 +282,6 @@ class FastForward:
             kept = self.overhead.kept(self._jumped + steps - self.step) if part == "other_work" else None
             shape = self._arithmetic.largest if part == "worst_batch" else None
             recurring.report(rank, part, seconds[part], kept, shape=shape)
-        emit(protocol.Covered(rank, steps, "ended" if ended else "cut", ended and stopped_early))
+        recurring.report_outside_allocator(rank)
+        reserved = self.probe.meter.peaks().get("peak_gpu_reserved")
+        emit(protocol.Covered(rank, steps, "ended" if ended else "cut", ended and stopped_early, reserved))

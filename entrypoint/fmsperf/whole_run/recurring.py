@@ -78,6 +78,10 @@ class Recurring:
                 peaks[name] = self._peaks[name] + round(added)
         emit(protocol.Part(rank, part, len(times) + left_out, seconds, **peaks, **more))
 
+    def report_outside_allocator(self, rank: int) -> None:
+        if held := self._meter.outside_allocator():
+            emit(protocol.Part(rank, protocol.OUTSIDE_ALLOCATOR, peak_gpu_memory=held))
+
     def _growth(self, part: str) -> float:
         times = list(self._seconds[part].values())
         return steady_growth(times, _GROWING * times[0]) if times else 0

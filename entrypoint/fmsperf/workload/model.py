@@ -24,15 +24,14 @@ SMALL_LLAMA = {
     "max_position_embeddings": 2048,
     "use_cache": False,
 }
-# Four layers of Llama 3.2 3B's shape, 453M parameters. Few, wide layers make long kernels, so that the GPU does not
-# wait for Python. A batch of 4 x 2,048 tokens needs about 10 GB with AdamW in bfloat16.
+# Four layers as wide as Llama 3.2 3B's, 503M parameters. Few, wide layers make long kernels, so that the GPU does not
+# wait for Python. Each head has its own keys, since before Ampere SDPA has only its hungry math kernel for shared ones.
 GPU_LLAMA = {
     **SMALL_LLAMA,
     "hidden_size": 3072,
     "intermediate_size": 8192,
     "num_hidden_layers": 4,
     "num_attention_heads": 24,
-    "num_key_value_heads": 8,
     "vocab_size": 16384,
     "tie_word_embeddings": True,
 }

@@ -27,15 +27,18 @@ from fms_perf.trial import Placement
 
 _MAIN = str(files("fms_perf") / "entrypoint" / "fmsperf_main.py")
 _SECONDS_TO_STOP = 5
+_AMD_NODES = Path("/sys/class/kfd/kfd/topology/nodes")
+_NOT_INHERITED = "DATASET_REPLICATION", "HIP_VISIBLE_DEVICES"  # ROCm reads CUDA_VISIBLE_DEVICES too
 
 
 @functools.cache
 def visible_gpus() -> list[str]:
     """This machine's GPUs, as CUDA_VISIBLE_DEVICES names them."""
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+    if (visible := os.environ.get("HIP_VISIBLE_DEVICES", os.environ.get("CUDA_VISIBLE_DEVICES"))) is not None:
         return [gpu for gpu in visible.split(",") if gpu.strip() not in ("", "-1")]
     if not shutil.which("nvidia-smi"):
-        return []
+        amd = [node for node in _AMD_NODES.glob("*/gpu_id") if node.read_text().strip() != "0"]  # 0 is a CPU
+        return list(map(str, range(len(amd))))
     done = subprocess.run(["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"], capture_output=True, text=True)
     return [] if done.returncode else done.stdout.split()
 
@@ -48,7 +51,7 @@ class LocalJob:
         self._scratch = scratch.Scratch()
         self._work = self._scratch.path
         variables = {
-            **{name: value for name, value in os.environ.items() if name != "DATASET_REPLICATION"},
+            **{name: value for name, value in os.environ.items() if name not in _NOT_INHERITED},
             **_variables_of(environment, launch.variant),
             "CUDA_VISIBLE_DEVICES": ",".join(gpus),
             "NODE_NAME": socket.gethostname(),

@@ -86,7 +86,8 @@ def _bursts(measured: range, steps: float, place: int, sides: int) -> tuple[int,
 
 def _may_take_bursts(spec: Spec, order: Sequence[Variant], undisturbed: Sequence[Pair]) -> bool:
     """As told by pairs in which no loader could get ahead during a pause."""
-    last = {trial.slot.variant: trial for pair in undisturbed for trial in pair.trials}
+    by_coverage = sorted(undisturbed, key=lambda pair: pair.is_covered)
+    last = {trial.slot.variant: trial for pair in by_coverage for trial in pair.trials}
     if not all(variant.name in last for variant in order) or not _fit([last[variant.name] for variant in order]):
         return False
     matters = _COULD_MATTER * spec.decision.threshold
@@ -120,7 +121,12 @@ def _fit(trials: Sequence[Trial]) -> bool:
     spare = [min(rank.spare_host_memory or 0 for rank in trial.ranks) for trial in trials]
     if not all(spare) or any(_ROOM_TO_SPARE * (sum(host) - own) > left for own, left in zip(host, spare, strict=True)):
         return False
-    if not any(rank.device not in (None, "cpu") for trial in trials for rank in trial.ranks):
+    if not any(rank.device not in (None, "cpu") or rank.gpu_memory for trial in trials for rank in trial.ranks):
         return True
-    held = [max([figures.of(t).gpu_memory or 0, *(rank.peak_gpu_reserved or 0 for rank in t.ranks)]) for t in trials]
-    return _ROOM_TO_SPARE * sum(size + _GPU_CONTEXT for size in held) <= (trials[0].environment.gpu_memory or 0)
+    return _ROOM_TO_SPARE * sum(map(_held_of_a_gpu, trials)) <= (trials[0].environment.gpu_memory or 0)
+
+
+def _held_of_a_gpu(trial: Trial) -> float:
+    """An allocator keeps what its worst batch needed, and gives none of it to another process."""
+    reserved = (holder.peak_gpu_reserved or 0 for holder in (*trial.ranks, trial.coverage) if holder)
+    return max(figures.of(trial).gpu_memory or 0, max(reserved) + _GPU_CONTEXT)

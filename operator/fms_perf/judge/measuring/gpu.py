@@ -67,9 +67,16 @@ def _reduce(quantity: str, values: Sequence[float]) -> float:
     return max(values) if quantity == "memory" else statistics.fmean(values)
 
 
-def disturbance(one: Trial, other: Trial) -> Finding | None:
-    """Whether the GPU of one side of a pair was at a disadvantage that its image did not cause."""
-    for trial, peer in (one, other), (other, one):
+def disturbance(one: Trial, other: Trial, threshold: float) -> Finding | None:
+    """Whether the GPU of one side of a pair was at a disadvantage that its image did not cause.
+
+    Heat can only excuse the side that was hot. A hot baseline may hide a slowdown, but never makes one up.
+    """
+    if not (one.gpu or other.gpu):
+        return None
+    before, after = (figures.of(trial).step_time or 0 for trial in (one, other))
+    is_slower_anyway = after > before * (1 + threshold)
+    for trial, peer in [(other, one)] if is_slower_anyway else [(one, other), (other, one)]:
         slowed, peer_slowed = (max(map(_throttled_share, _values(t, "throttle")), default=0) for t in (trial, peer))
         heat, peer_heat = (max(map(statistics.fmean, _values(t, "temperature")), default=None) for t in (trial, peer))
         if slowed - peer_slowed > 0.2:

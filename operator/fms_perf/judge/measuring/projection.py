@@ -5,6 +5,7 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+from fms_perf.protocol import OUTSIDE_ALLOCATOR
 from fms_perf.trial import Measurement
 
 PREPARATION = "preparation"
@@ -42,7 +43,8 @@ class Projection:
         covered = {}
         for name, part in run.ranks[0].parts.items() if run.ranks else ():
             own = [rank.parts[name] for rank in run.ranks if name in rank.parts]
-            raises = {metric: max(0, _highest(own, metric) - peak) for metric, peak in peaks.items()}
+            below = dict.fromkeys(peaks, 0) if name == OUTSIDE_ALLOCATOR else peaks
+            raises = {metric: max(0, _highest(own, metric) - peak) for metric, peak in below.items()}
             covered[name] = Cost(part.seconds, raises)
         return cls(steps, timed, covered, run.phases.get(PREPARATION, 0), peaks, priced_steps)
 
@@ -95,8 +97,11 @@ def _highest(holders: Sequence[object], metric: str) -> int:
 
 
 def highest_raises(parts: Mapping[str, Cost]) -> dict[str, float]:
+    passing = [part.raises for name, part in parts.items() if name != OUTSIDE_ALLOCATOR]
+    lasting = parts[OUTSIDE_ALLOCATOR].raises if OUTSIDE_ALLOCATOR in parts else {}
     return {
-        metric: max((part.raises.get(metric, 0) for part in parts.values()), default=0) for metric in MEMORY_METRICS
+        metric: max((raises.get(metric, 0) for raises in passing), default=0) + lasting.get(metric, 0)
+        for metric in MEMORY_METRICS
     }
 
 

@@ -44,10 +44,9 @@ class Match(Pair):
     def idle(self) -> list[Finding]:
         return [finding for trial in self.trials if (finding := findings.nothing_trained(trial.slot.variant, trial))]
 
-    @cached_property
-    def unfairness(self) -> Finding | None:
-        checks = findings.different_method, findings.different_hardware, gpu.disturbance
-        return next((finding for check in checks if (finding := check(*self.trials))), None)
+    def unfairness(self, threshold: float) -> Finding | None:
+        differences = findings.different_method(*self.trials) or findings.different_hardware(*self.trials)
+        return differences or gpu.disturbance(*self.trials, threshold)
 
 
 Matches = dict[tuple[int, int], tuple[Trial, Trial, Match]]
@@ -115,7 +114,7 @@ def _repeat_the_invalid(table: Evidence, matches: Sequence[Match]) -> None:
             why = _NEW_SHAPES
         elif match.is_warming_up and not table.rule.steps and lengthened < REPEATS:
             why, lengthened = _WARMING_UP, lengthened + 1
-        elif unfair := match.unfairness:
+        elif unfair := match.unfairness(table.rule.threshold):
             why, unfair_in_a_row = Exclusion(unfair.message.rstrip("."), _TIMES), unfair_in_a_row + 1
             table.findings.append(unfair.model_copy(update={"message": f"{unfair.message} It was not scored."}))
             if unfair_in_a_row > REPEATS:
