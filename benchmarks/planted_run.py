@@ -1,7 +1,8 @@
 """A run of a small Llama under a Trainer, Lightning or a plain loop, with faults that only a whole run shows.
 
 `planted_run.py LOOP [STEPS]`. PLANT names the faults, and a comment marks each guilty line. Their sizes are for steps
-of about 30 ms. It evaluates and saves every 500 steps, and one row in 400 is long.
+of about 30 ms. It evaluates and saves every 500 steps, and one row in 400 is long. On a GPU, the model and the
+rows are larger.
 """
 
 import os
@@ -17,8 +18,10 @@ import transformers
 LOOP, STEPS = sys.argv[1], int(sys.argv[2]) if sys.argv[2:] else 2000
 FAULTS, MIB = os.environ.get("PLANT", "").split("+"), 2**20
 OUTPUT = os.environ.get("FMS_PERF_OUTPUT_DIR", "output")
-kept, seen, state = [], set(), {"evaluations": 0, "passes": 0, "step": 0}
+DEVICE, LONGER, WIDER = ("cuda", 8, 12) if torch.cuda.is_available() else ("cpu", 1, 1)
+kept, seen, ends, state = [], set(), [], {"evaluations": 0, "passes": 0, "step": 0}
 torch.set_num_threads(1)
+torch.set_float32_matmul_precision("high")
 transformers.set_seed(int(os.environ.get("FMS_PERF_SEED", 0)))
 
 
@@ -35,7 +38,7 @@ class Rows(torch.utils.data.Dataset):
         if "slow-stream" in FAULTS and self.count > 1000:
             time.sleep(0.02)  # slow-stream
         length = 300 if index % 400 == 399 else random.Random(index).randint(60, 100)
-        return {"input_ids": torch.arange(index, index + length) % 500}
+        return {"input_ids": torch.arange(index, index + length * LONGER) % 500}
 
 
 def collate(rows):
@@ -44,7 +47,7 @@ def collate(rows):
 
 
 def in_forward(model, _, inputs):
-    width = inputs["input_ids"].shape[1]
+    width = inputs["input_ids"].shape[1] // LONGER
     if not model.training:
         if "evaluation" in FAULTS:
             time.sleep(0.1)  # evaluation
@@ -71,6 +74,7 @@ def in_forward(model, _, inputs):
 
 def after_step(step):
     state["step"] = step
+    ends.append(time.perf_counter())
     if "callback" in FAULTS and step % 200 == 0:
         time.sleep(2)  # callback
     if "schedule" in FAULTS and step >= 300:
@@ -133,7 +137,7 @@ def with_trainer():
     arguments = transformers.TrainingArguments(
         OUTPUT,
         **{"eval_strategy" if "eval_strategy" in known else "evaluation_strategy": "steps"},
-        **{"use_cpu" if "use_cpu" in known else "no_cuda": True},
+        **{"use_cpu" if "use_cpu" in known else "no_cuda": DEVICE == "cpu"},
         **{"per_device_train_batch_size": 4, "per_device_eval_batch_size": 4, "num_train_epochs": 2},
         **{"eval_steps": 500, "save_steps": 500, "save_total_limit": 1, "load_best_model_at_end": True},
         **{"dataloader_num_workers": WORKERS, "report_to": "none", "disable_tqdm": True},
@@ -143,19 +147,21 @@ def with_trainer():
 
 
 def plainly():
-    optimizer, step = torch.optim.AdamW(model.parameters(), 1e-4), 0
+    optimizer, step = torch.optim.AdamW(model.to(DEVICE).parameters(), 1e-4), 0
     for _ in range(2):
         batches = loader(2 * STEPS, shuffle=True, num_workers=WORKERS)
         for batch in prefetched(batches) if LOOP == "prefetching" else batches:
             optimizer.zero_grad()
-            logits = model(input_ids=batch["input_ids"]).logits
-            torch.nn.functional.cross_entropy(logits[:, :-1].flatten(0, 1), batch["labels"][:, 1:].flatten()).backward()
+            ids = batch["input_ids"].to(DEVICE)
+            logits = model(input_ids=ids).logits
+            torch.nn.functional.cross_entropy(logits[:, :-1].flatten(0, 1), ids[:, 1:].flatten()).backward()
             optimizer.step()
             after_step(step := step + 1)
             if step % 500 == 0:
                 model.eval()
                 with torch.no_grad():
-                    print("loss", sum(model(**each).loss.item() for each in loader(160)))
+                    rows = (each["input_ids"].to(DEVICE) for each in loader(160))
+                    print("loss", sum(model(input_ids=ids, labels=ids).loss.item() for ids in rows))
                 after_evaluation()
                 model.train()
                 before_saving()
@@ -189,16 +195,20 @@ def with_lightning():
             return torch.optim.AdamW(self.parameters(), 1e-4)
 
     options = {"max_epochs": 2, "val_check_interval": 500, "num_sanity_val_steps": 0, "enable_progress_bar": False}
-    trainer = lightning.Trainer(accelerator="cpu", default_root_dir=OUTPUT, logger=False, **options)
+    trainer = lightning.Trainer(accelerator=DEVICE, devices=1, default_root_dir=OUTPUT, logger=False, **options)
     trainer.fit(Module(), loader(2 * STEPS, shuffle=True, num_workers=WORKERS), loader(160))
 
 
 WORKERS = 2 * bool({"workers", "hungry-workers", "slow-stream"} & set(FAULTS))
-shape = {"hidden_size": 128, "intermediate_size": 384, "num_hidden_layers": 2, "num_attention_heads": 4}
-model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=500, use_cache=False, **shape))
+shape = {"hidden_size": 128 * WIDER, "intermediate_size": 384 * WIDER, "num_attention_heads": 4 * WIDER}
+model = transformers.LlamaForCausalLM(
+    transformers.LlamaConfig(vocab_size=500, use_cache=False, num_hidden_layers=2, **shape)
+)
 model.register_forward_pre_hook(in_forward, with_kwargs=True)
 os.makedirs(OUTPUT, exist_ok=True)  # noqa: PTH103
 {"trainer": with_trainer, "plain": plainly, "prefetching": plainly, "lightning": with_lightning}[LOOP]()
 if "merge" in FAULTS:
     time.sleep(18)  # merge
 model.save_pretrained(f"{OUTPUT}/final")
+early = ends[20:400]
+print("mean step", (early[-1] - early[0]) / (len(early) - 1) if early[1:] else 0)

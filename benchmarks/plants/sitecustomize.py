@@ -25,3 +25,5 @@ if "FMS_PERF_CHANNEL" in os.environ:
 
     if plant := os.environ.get("PLANT"):
         Trainer.training_step = slower(Trainer.training_step, float(plant.partition(":")[2]))
+    if os.environ.get("GPU_PLANT"):
+        import gpu_faults  # noqa: F401
