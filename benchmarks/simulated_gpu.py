@@ -13,7 +13,7 @@ TRAIN = Path(__file__).parents[1].absolute() / "tests/simulated_gpu/train.py"
 CASES = {
     "identical": ({}, {}),
     "GPU 10% slower": ({}, {"GPU_SECONDS": "0.066"}),
-    "host 10% slower": ({"GPU_SECONDS": "0.01", "HOST_SECONDS": "0.06"}, {"HOST_SECONDS": "0.066"}),
+    "host 10% slower": ({"GPU_SECONDS": "0.01", "FORWARD_SECONDS": "0.06"}, {"FORWARD_SECONDS": "0.0665"}),
 }
 
 

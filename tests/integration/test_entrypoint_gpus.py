@@ -7,12 +7,15 @@ import sys
 
 import pytest
 
-from tests.entry import Node, script
+from fms_perf.backends import environments
+from fms_perf.spec.variant import Variant
+from tests.entry import ENTRYPOINT, Node, script
 
 # Four GPUs, of which none counts energy. The third is split into MIG instances, which answer for their memory only.
 # The last is in MIG mode, and has no instance.
 NVML = r"""
 #include <stdio.h>
+#include <stdlib.h>
 typedef unsigned long long big;
 #define WHOLE if (gpu > 3 && gpu < 9) return 3;
 int nvmlInit_v2(void) { return 0; }
@@ -32,6 +35,11 @@ int nvmlDeviceGetPowerUsage(long gpu, unsigned *milliwatts) { WHOLE *milliwatts 
 int nvmlDeviceGetTemperature(long gpu, int sensor, unsigned *out) { WHOLE *out = 61; return sensor; }
 int nvmlDeviceGetClockInfo(long gpu, int clock, unsigned *megahertz) { WHOLE *megahertz = 1410; return clock != 1; }
 int nvmlDeviceGetCurrentClocksThrottleReasons(long gpu, big *mask) { WHOLE *mask = 0x40; return 0; }
+int nvmlDeviceGetComputeRunningProcesses_v3(long gpu, unsigned *count, big (*out)[3]) {
+  char *pids = getenv("PIDS");
+  for (*count = 0; pids && *pids; ++*count) {
+    out[*count][0] = strtol(pids, &pids, 10); out[*count][1] = 700 + 100 * *count; }
+  return 0; }
 """
 LAUNCHER = """
 import json, os
@@ -111,3 +119,18 @@ def test_a_short_trial_gets_few_rows_and_the_plan_of_all(tmp_path, args, steps, 
     seen = launched(tmp_path, {"dataset": {"replication": 0.1}, "args": args}, {}, steps=steps)
     assert (len(seen["rows"]), seen["config"].get("max_steps")) == (rows, max_steps)
     assert len({row["output"] for row in seen["rows"]}) == rows
+
+
+def test_a_torch_that_cannot_use_the_gpu_fails_at_once(tmp_path, machine):
+    python = environments.for_variant(Variant(name="any", packages=["transformers==4.41.2"]))
+    text = "import torch\noptimizer = torch.optim.SGD([torch.ones(1)])\nwhile True: optimizer.step()"
+    measured = Node(tmp_path, {"command": script(tmp_path, text)}, python=python.python, env=machine).wait()
+    assert (measured.outcome, measured.steps) == ("error", 0) and "--gpus 0" in measured.evidence
+
+
+@pytest.mark.parametrize(("pids", "held"), [("1", 700), ("1 OWN", 800), ("1 2", None)])
+def test_a_neighbours_gpu_memory_is_never_taken_for_ours(machine, pids, held):
+    text = f"os.environ['PIDS'] = '{pids}'.replace('OWN', str(os.getpid())); print(gpu.held_by_this_process('0'))"
+    command = [sys.executable, "-c", f"import os; from fmsperf.system import gpu; {text}"]
+    env = {"LD_LIBRARY_PATH": machine["LD_LIBRARY_PATH"], "PYTHONPATH": ENTRYPOINT}
+    assert subprocess.run(command, env=env, capture_output=True, text=True).stdout == f"{held}\n"

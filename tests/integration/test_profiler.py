@@ -22,7 +22,7 @@ TRACED = """
 import json, torch
 from fmsperf.profiler import kernels
 weight = torch.ones(8, 8, requires_grad=True)
-tracer = kernels.Tracer(on_gpu=False)
+tracer = kernels.Tracer(gpu=None)
 def head(x):
     return x @ weight
 loss = head(torch.ones(8, 8)).exp().sum()

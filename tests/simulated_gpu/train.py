@@ -8,9 +8,9 @@ import device
 import torch
 
 GPU_SECONDS, HOST_SECONDS = float(os.environ.get("GPU_SECONDS", 0.06)), float(os.environ.get("HOST_SECONDS", 0))
-HOOK_SECONDS = float(os.environ.get("HOOK_SECONDS", 0))
+HOOK_SECONDS, FORWARD_SECONDS = float(os.environ.get("HOOK_SECONDS", 0)), float(os.environ.get("FORWARD_SECONDS", 0))
 ROW_BYTES, LONGEST = 2**20, int(os.environ.get("LONGEST", 1000))
-ROWS = [{"input_ids": torch.zeros(LONGEST if row == 150 else 1000, dtype=torch.long)} for row in range(400)]
+ROWS = [{"input_ids": torch.zeros(LONGEST if row == 150 else 1000, dtype=torch.long)} for row in range(6000)]
 device.install()
 device.state.stranded = int(os.environ.get("STRANDED_BYTES", 0))
 
@@ -22,6 +22,7 @@ class Model(torch.nn.Module):
         self.weight.register_hook(in_backward)
 
     def forward(self, input_ids):
+        time.sleep(FORWARD_SECONDS)
         return {"loss": device.Layer.apply(self.weight, GPU_SECONDS, input_ids.numel() * ROW_BYTES) ** 2}
 
 

@@ -56,15 +56,16 @@ def test_a_kernel_belongs_to_the_line_that_launched_it_and_a_backward_kernel_to_
     assert times.operators["aten::mm", "gpu"] == pytest.approx(900e-6)
 
 
-def test_reallocation_is_credited_to_the_call_that_emptied_the_cache():
+@pytest.mark.parametrize("runtime", ["cuda", "hip"])
+def test_reallocation_is_credited_to_the_call_that_emptied_the_cache(runtime):
     allocating = [
         mark(FORWARD, 0),
         *launch("gemm", 1, 10, 200),
-        span("cuda_runtime", "cudaMalloc", 110, 400, correlation=2),
+        span("cuda_runtime", f"{runtime}Malloc", 110, 400, correlation=2),
         mark(BACKWARD, 600),
-        span("cuda_runtime", "cudaMalloc", 610, 500, AUTOGRAD_THREAD, correlation=3),
+        span("cuda_runtime", f"{runtime}Malloc", 610, 500, AUTOGRAD_THREAD, correlation=3),
     ]
-    flushing = [mark(FLUSH, 2000), span("cuda_runtime", "cudaFree", 2010, 90, correlation=4)]
+    flushing = [mark(FLUSH, 2000), span("cuda_runtime", f"{runtime}Free", 2010, 90, correlation=4)]
     moved = kernels.device_time(allocating + flushing, MARKS).reallocation
     assert microseconds(moved) == {FLUSH: 800, FORWARD: -300, BACKWARD: -500}
     assert not kernels.device_time(allocating, MARKS).reallocation
@@ -88,16 +89,41 @@ def test_attention_precision_and_compilation_are_named():
     assert list(kernels.traits(after).values()) == ["SDPA's math kernel", "eager mode", "float32"]
 
 
+def allocator(monkeypatch, history, backend="native"):
+    """The profiler's view of it, and its options at each switch of its history."""
+    switches = []
+
+    def record(**options):
+        assert backend == "native"
+        switches.append(options)
+        if "enabled" in options:
+            history.clear()
+
+    memory = SimpleNamespace(_snapshot=lambda: {"device_traces": [[], history.copy()]}, _record_memory_history=record)
+    memory.get_allocator_backend = lambda: backend
+    cuda = SimpleNamespace(memory=memory, current_device=lambda: 1, _lazy_call=lambda start: start())
+    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(cuda=cuda))
+    return allocations.GpuMemory(), switches
+
+
+def test_the_allocators_history_is_bounded_and_switched_off(monkeypatch):
+    gpu, switches = allocator(monkeypatch, [])
+    gpu.stop()
+    assert switches[0]["max_entries"] <= 10**6 and switches[1:] == [{"enabled": None}]
+
+
+def test_an_allocator_without_a_history_gives_no_lines_and_no_error(monkeypatch):
+    gpu, switches = allocator(monkeypatch, [], "cudaMallocAsync")
+    assert (gpu.peak(), switches) == ({}, [])
+
+
 def test_the_allocators_history_gives_the_peak_and_what_is_alive(monkeypatch):
     def alloc(address, size, line):
         frames = [{"filename": "/job/train.py", "name": "forward", "line": line}]
         return {"action": "alloc", "addr": address, "size": size, "frames": frames}
 
     history = [{"action": "segment_alloc", "addr": 1, "size": 999}, alloc(1, 100, 0), alloc(2, 50, 1)]
-    memory = SimpleNamespace(_snapshot=lambda: {"device_traces": [[], history]})
-    cuda = SimpleNamespace(memory=memory, current_device=lambda: 1, _lazy_call=lambda start: None)
-    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(cuda=cuda))
-    gpu = allocations.GpuMemory()
+    gpu, _ = allocator(monkeypatch, history)
     assert gpu.alive() == {FORWARD: 100, VIEW: 50}
     history += [{"action": action, "addr": 1, "size": 100} for action in ("free_requested", "free_completed")]
     history.append(alloc(1, 20, 1))

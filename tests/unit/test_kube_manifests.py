@@ -237,3 +237,7 @@ def test_render_loads_nothing_that_could_reach_a_network():
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "jinja2" in imported
     assert not imported & {"kubernetes", "urllib3", "requests", "numpy"}
+
+
+def test_the_taint_of_the_gpus_maker_is_tolerated():
+    assert "amd.com/gpu" in json.dumps(build(cluster={"gpuResource": "amd.com/gpu"}).pod["spec"]["tolerations"])

@@ -44,9 +44,9 @@ def layers(slowness=1.0, under=()):
 
 @pytest.fixture
 def profiled(tmp_path):
-    def run(step, device=None, steps=6):
+    def run(step, device="cpu", steps=6):
         profiler = profile.Profiler(["steps"], steps, tmp_path)
-        profiler.begin_training(device)
+        profiler.begin_training(SimpleNamespace(type=device))
         for number in range(1, steps + 1):
             step()
             profiler.end_step(number)
@@ -164,8 +164,9 @@ def test_waiting_for_the_gpu_is_blamed_on_the_line_that_launched_the_kernel(prof
     def on_pretend_gpu(kernel_seconds):
         gpu = SimpleNamespace(idle=True)
         cuda = SimpleNamespace(
-            current_stream=lambda: SimpleNamespace(query=lambda: gpu.idle),
-            memory=SimpleNamespace(memory_stats_as_nested_dict=dict),
+            current_stream=lambda device: SimpleNamespace(query=lambda: gpu.idle),
+            memory_stats_as_nested_dict=dict,
+            Event=None,
         )
         span = {"ph": "X", "tid": 1, "ts": 0, "dur": 1, "args": {"correlation": 7}}
         events = [
@@ -174,15 +175,16 @@ def test_waiting_for_the_gpu_is_blamed_on_the_line_that_launched_the_kernel(prof
             span | {"cat": "kernel", "name": "softmax", "ts": 4, "dur": kernel_seconds * 2e6},
         ]
         tracer = SimpleNamespace(stop=lambda: (events, [(("/job/model.py", "entropy", 12),)]))
-        monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(cuda=cuda))
-        monkeypatch.setattr(profile.kernels, "Tracer", lambda on_gpu: tracer)
+        autograd = SimpleNamespace(set_multithreading_enabled=bool)
+        monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(cuda=cuda, autograd=autograd))
+        monkeypatch.setattr(profile.kernels, "Tracer", lambda gpu: tracer)
 
         def read_loss():
             gpu.idle = False
             time.sleep(kernel_seconds)
             gpu.idle = True
 
-        return profiled(read_loss, SimpleNamespace(type="cuda"), steps=5)
+        return profiled(read_loss, "cuda", steps=5)
 
     diff = profiles.compare(on_pretend_gpu(0.005), on_pretend_gpu(0.2))
     assert (diff.functions[0].name, diff.functions[0].lines[0].number) == ("entropy", 12)

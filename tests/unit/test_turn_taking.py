@@ -2,7 +2,7 @@
 
 import pytest
 
-from fms_perf.trial import Environment
+from fms_perf.trial import Coverage, Environment
 from tests.made_trials import MIB, play, spec_of
 
 GIB = 1024 * MIB
@@ -55,11 +55,26 @@ def test_a_command_is_first_seen_to_make_steps():
             "rank": {"device": "cuda", "peak_gpu_reserved": 35 * GIB},
             "both": {"environment": Environment(gpu_memory=80 * GIB)},
         },
+        {
+            "rank": {"device": "cuda", "peak_gpu_reserved": 16 * GIB},
+            "both": {
+                "environment": Environment(gpu_memory=80 * GIB),
+                "coverage": Coverage(steps=3250, end="ended", peak_gpu_reserved=35 * GIB),
+            },
+        },
         {"candidate": {"sections": [0.01, 0.04, 0.04, 0.01, 0.01]}},
         {"both": {"sections": [0.05, 0.02, 0.02, 0.01, 0.05]}},
         {"candidate": {"startup": 30}},
     ],
-    ids=["host memory", "unknown memory", "GPU memory", "a loader that waits more", "loaders that wait", "start-up"],
+    ids=[
+        "host memory",
+        "unknown memory",
+        "GPU memory",
+        "the worst batch",
+        "a loader that waits more",
+        "loaders that wait",
+        "start-up",
+    ],
 )
 def test_sides_train_one_after_the_other_where_bursts_could_mislead(obstacle):
     assert set(pauses(**obstacle)[1:]) == {(0,)}

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from fms_perf import report
 from fms_perf.judge.measuring import figures
 from fms_perf.judge.rules import modes
-from fms_perf.trial import GpuSeries, Note, Placement, Rank
+from fms_perf.trial import GpuSeries, Note, Part, Placement, Rank
 from tests.made_trials import MIB, kinds, make, play, spec_of
 
 
@@ -148,6 +148,24 @@ def test_a_pair_with_a_struggling_gpu_is_repeated(trouble, kind):
         sampled(**calm),
     )
     assert (result.verdict, result.comparisons[0].pairs, kinds(result)) == ("unchanged", 3, {kind})
+
+
+def test_a_candidate_so_slow_that_the_gpu_stays_cool_is_a_regression():
+    result, *_ = compare({"step": 0.2} | sampled(temperature=60), sampled(temperature=85))
+    assert (result.verdict, kinds(result) & {"hotter"}) == ("regression", set())
+
+
+def test_gpu_memory_outside_the_allocator_comes_on_top_of_the_highest_peak():
+    def holding(outside):
+        parts = {"worst_batch": Part(peak_gpu_memory=9000), "outside_allocator": Part(peak_gpu_memory=outside)}
+        return lambda launch: {"rank": {"peak_gpu_memory": 8000, "parts": parts if launch.whole_run else {}}}
+
+    memory = compare(holding(3000), holding(1000))[0].comparisons[0].metrics["gpu_memory"]
+    assert (memory.baseline, memory.candidate, memory.verdict) == (
+        pytest.approx(1e4),
+        pytest.approx(1.2e4),
+        "regression",
+    )
 
 
 def test_gpu_figures_cover_the_measured_steps_and_leave_out_what_is_missing():

@@ -119,6 +119,7 @@ def build(name: str, launch: Launch, origin: Origin, site: Site = _UNKNOWN, *, f
         "replication": repr(float(workload.dataset.replication)).removesuffix(".0"),
         "deadline": min(math.ceil(spec.decision.timeout) + _PULL_ALLOWANCE, 2**31 - 1),
         "gpus": gpus,
+        "gpu_taint": f"{spec.cluster.gpu_resource.rpartition('/')[0] or 'nvidia.com'}/gpu",
         "processes": max(1, gpus),
         "nodes": nodes,
         "rendezvous": kind.backend == "job" and nodes > 1,  # the other kinds' controllers see to it
