@@ -27,6 +27,7 @@ class Patch(NamedTuple):
 PATCHES = [
     Patch("transformers.trainer", "probe.trainer:attach", ("Trainer.train", "Trainer.training_step"), "detach"),
     Patch("torch", "probe.turns:pause_before_the_model"),
+    Patch("torch", "probe.loop:seed"),
     Patch("torch", "probe.loop:attach", otherwise="detach"),
     Patch("torch", "profiler.hooks:torch_imported"),
     Patch("deepspeed.runtime.engine", "probe.loop:attach_deepspeed", ("DeepSpeedEngine",), "detach"),

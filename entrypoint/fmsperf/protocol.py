@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any, ClassVar, Literal, TypedDict
+from typing import Any, ClassVar, Literal, NamedTuple, TypedDict
 
 METHOD = 1
 """Raise it when the probe comes to measure something differently, so that older figures are not compared with it."""
@@ -25,6 +25,8 @@ REAL_VOLUMES, WRITABLE_VOLUMES = "/fms-perf/real", "/fms-perf/writable"
 """Below these, a pod has each mirrored volume under its number. The second serves to make and remove the mirror."""
 CHECKED_STEPS = 4
 """So many steps are repeated to learn whether new shapes cost time. If they do, all the measured steps are."""
+MOST_TENSORS = 1024
+"""Of a model with more, about so many are followed through the first updates."""
 PARTS = (
     *("data_preparation", "later_steps", "batch_sizes", "worst_batch", "data_loading", "other_work"),
     *("evaluation", "checkpoints", "epoch_turns", "final_save"),
@@ -177,7 +179,7 @@ class Record:
 
     def to_json(self, **more: Any) -> str:
         given = {name: value for name, value in vars(self).items() if value is not None and name != "n"}
-        return json.dumps({"kind": self.kind, **given, **more})
+        return json.dumps({"kind": self.kind, **given, **more}, default=vars)
 
 
 def parse(line: str) -> Record | None:
@@ -347,6 +349,62 @@ class Repeated(Record, kind="repeated"):
     seconds: float
     own_seconds: float
     """Without the time in the run queue."""
+
+
+@dataclass(frozen=True)
+class Weights:
+    """What became of a sample of one tensor in the first steps."""
+
+    count: int
+    """Of its elements, over all shards."""
+    is_matrix: bool
+    is_shard: bool
+    is_frozen: bool
+    start: int
+    end: int
+    """Checksums. The first is the same in any precision."""
+    spacing: float
+    sampled_spacing: float
+    """Between neighbouring floats of its type: around a typical weight, and around those of the sample."""
+    direction: str
+    """Of each weight's first updates: `+`, `-`, or `0` for next to none."""
+    change: float
+    late_change: float
+    """Mean sizes: over all the steps, and over the last of them."""
+    moving: int
+    """The weights that have a direction in those last steps."""
+
+
+class Row(NamedTuple):
+    tokens: int
+    labels: int | None
+    """The tokens that are trained on."""
+    checksum: int
+    mark: int
+    """The least checksum of any few tokens in it, which a row mostly keeps when it is edited."""
+
+
+@dataclass
+class Training(Record, kind="training"):
+    """What the first steps were fed, and what they did to the weights."""
+
+    rank: int
+    steps: int
+    weights: dict[str, Weights]
+    rows: list[Row]
+    rows_a_step: float
+    random_draws: int
+    """A checksum of the random generators' states. 0 if the steps drew nothing from them."""
+    rate: float
+    """The mean learning rate of these steps."""
+    schedule: list[float]
+    """The learning rate at even intervals over the whole run, where that is known."""
+    options: dict[str, Any]
+    """The optimizer's, for most of the weights."""
+    asked: dict[str, int]
+    """A checksum of each of the user's `args`."""
+    drifted: list[str] = field(default_factory=list)
+    """Once the ranks' records are merged: the tensors whose copies differ between them."""
 
 
 @dataclass

@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from fms_perf.protocol import Training
+
 Outcome = Literal[
     "ok",
     "gpu-oom",
@@ -181,7 +183,10 @@ class Measurement(Record):
     profile: dict[str, Any] | None = None
     """The profiler's record, from the first rank."""
     ran: dict[str, str] = {}
-    """What ran, in words: `job`, `trainer`, `model`, `data`, `batch`, `precision`, `attention` and `files`."""
+    """What ran, in words: `job`, `trainer`, `model`, `data`, `batch`, `precision`, `trained`, `engine`, `attention`,
+    `kernels` and `files`."""
+    training: Training | None = None
+    """The fingerprints of all ranks, merged."""
     imported: dict[str, bool] = {}
     """For each compared package, whether any process loaded it."""
     took_turns_from: int = 0

@@ -17,14 +17,21 @@ from weakref import WeakSet
 from fmsperf.channel import read_settings
 from fmsperf.guards import detach_on_error, optional
 from fmsperf.phases import phases
-from fmsperf.probe.loop_facts import Batches, Schedules, describe, device_of, rank_and_world
+from fmsperf.probe.loop_facts import Batches, Models, Schedules, describe, device_of, rank_and_world
 from fmsperf.probe.steps import Probe
+from fmsperf.training.watcher import Watcher
 from fmsperf.whole_run import skipping
 
 LONGEST_PRELUDE = 25
 """If another optimizer takes the lead within so many steps, they were part of start-up, and the trial begins again."""
 MOST_LOSSES = 4096
 """In one step. Backward passes may go on for ever without an update."""
+
+
+def seed(torch: Any) -> None:
+    """Gives both sides one start, where the program sets no seed itself. Two pairs share each seed, which shows what
+    still varies by chance."""
+    torch.manual_seed(read_settings().seed // 2 * 2**16 + int(os.environ.get("RANK") or 0))
 
 
 def attach(torch: Any) -> None:
@@ -38,14 +45,14 @@ def attach(torch: Any) -> None:
             phases.end("imports")
 
     weights = torch.nn.modules.module.register_module_parameter_registration_hook(lambda *_: end_imports())
-    initialise = torch.optim.Optimizer.__init__
+    models, initialise = Models(torch), torch.optim.Optimizer.__init__
 
     @functools.wraps(initialise)
     def watched(*args: Any, **kwargs: Any) -> None:
         initialise(*args, **kwargs)
         weights.remove()
         if not (Loop.current or Probe.current or torch.utils.data.get_worker_info()):
-            Loop(torch).install()
+            Loop(torch, models).install()
 
     torch.optim.Optimizer.__init__ = watched
 
@@ -64,11 +71,14 @@ class Loop:
 
     current: Loop | None = None
 
-    def __init__(self, torch: Any) -> None:
+    def __init__(self, torch: Any, models: Models) -> None:
         Loop.current = self
         self.torch, self.probe = torch, Probe()
         Probe.current = None  # A Trainer that starts later takes over.
         self._batches, self._schedules = Batches(torch), Schedules()
+        self._models, self._watcher = models, Watcher(self.probe)
+        self._watched: Any = None
+        """The optimizer whose model the watcher follows."""
         self._thread = threading.get_ident()
         self._pid: int | None = None
         """Of the process that began to train. Those that it forks do not report."""
@@ -155,7 +165,7 @@ class Loop:
             self.probe.end_section("update")
 
     def _after_draw(self, batch: Any) -> None:
-        self._batches.add(batch)
+        self._batches.add(batch, self._watcher.wants_rows)
         if threading.get_ident() == self._thread:
             self.probe.end_section("loading")
 
@@ -165,6 +175,7 @@ class Loop:
             self._backward_began = self.probe.end_section("forward")
             self.probe.compute_seconds = self._backward_began - self.probe.started - self._backward_seconds
             self.probe.count_batch(self._batches.take())
+            self._watcher.add_batch((self._batches.taken or {}).get("rows"))
             self._keep_loss(tensors)
 
     @optional
@@ -183,8 +194,17 @@ class Loop:
                 self._count_update(optimizer, in_backward=True)  # Each weight has its own, in an order that may vary.
 
     def _before_update(self, optimizer: Any, *_: Any) -> None:
+        if self._watched is None:
+            self._watch(optimizer)
         if self._updating is None:
             self._updating = optimizer
+
+    def _watch(self, optimizer: Any) -> None:
+        began, self._watched = perf_counter(), optimizer
+        self._watcher.schedule = self._schedules.of(optimizer)
+        self._watcher.begin(self._models.trained_by(optimizer), optimizer, rank_and_world(self.torch)[1])
+        phases.leave_out(seconds := perf_counter() - began)
+        self._backward_began += seconds * bool(self._backward_began)
 
     def _after_update(self, *_: Any) -> None:
         optimizer, self._updating = self._updating, None
@@ -201,6 +221,8 @@ class Loop:
 
     def _begin_scaling(self, optimizer: Any, scale: Any) -> None:
         self._scaling = optimizer
+        if self._watched is None:
+            self._watch(optimizer)
         if scale is not None and self._unscaled < len(self.probe.losses):
             self.probe.losses[self._unscaled :] = [loss / scale for loss in self.probe.losses[self._unscaled :]]
             self._unscaled = len(self.probe.losses)
@@ -220,11 +242,15 @@ class Loop:
                 return
             self._leader = who
             if self._steps <= LONGEST_PRELUDE and not self.probe.run:
+                if self._steps:
+                    self._watch(optimizer)
                 self._begin(optimizer)
         self._others.clear()
         self._steps += 1
         self._backward_seconds, self._unscaled = 0.0, 0
         self.probe.end_step()
+        if not self.probe.run:
+            self._watcher.end_step()
         if self.probe.has_its_steps and not self.probe.run:
             self.probe.go_on(finds_passes=True)
 
@@ -239,7 +265,7 @@ class Loop:
         phases.seconds["setup"] -= seconds
         probe.prepare(rank, device_of(self.torch, optimizer))
         if rank == 0:
-            describe(optimizer, self._batches.taken)
+            describe(optimizer, self._models.trained_by(optimizer), world, self._batches.taken)
         probe.begin(world, self._schedules.planned_steps(world))
         probe.leave_out(-seconds)
         probe.end_section("backward")

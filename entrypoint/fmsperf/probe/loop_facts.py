@@ -10,12 +10,13 @@ from collections import deque
 from collections.abc import Iterator
 from types import FrameType
 from typing import Any
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
 from fmsperf import protocol
 from fmsperf.channel import emit
 from fmsperf.guards import optional
 from fmsperf.probe import ran
+from fmsperf.training.rows import tensors_of
 
 MOST_DRAWN_AHEAD = 64
 FRAMEWORKS = ("lightning", "pytorch_lightning", "accelerate", "deepspeed")
@@ -51,7 +52,7 @@ def _package(frame: FrameType) -> str:
 
 
 @optional
-def describe(optimizer: Any, batch: Any) -> None:
+def describe(optimizer: Any, model: Any, world: int, batch: Any) -> None:
     """Says which loop is timed, since a script may have several."""
     callers, weights = list(_callers()), _weights(optimizer)
     framework = next((name for name in FRAMEWORKS if name in map(_package, callers)), "torch").removeprefix("pytorch_")
@@ -61,9 +62,34 @@ def describe(optimizer: Any, batch: Any) -> None:
             arguments={"loop": framework, "optim": type(optimizer).__name__, "trained_parameters": trained}
         )
     )
-    ran.describe_weights(weights)
+    ran.describe_model(model, world, None)
     if batch:
         ran.say(batch=f"{len(batch['input_ids'])} a device in each backward pass")
+
+
+class Models:
+    """The modules that have others in them, among which is the model that an optimizer trains."""
+
+    def __init__(self, torch: Any) -> None:
+        self._torch = torch
+        self._parents: WeakValueDictionary[int, Any] = WeakValueDictionary()
+        torch.nn.modules.module.register_module_module_registration_hook(self._add)
+
+    def _add(self, parent: Any, *_: Any) -> None:
+        self._parents[id(parent)] = parent
+
+    @optional
+    def trained_by(self, optimizer: Any) -> Any:
+        """The outermost with most of its weights. An engine's optimizer has only copies, so then it is the largest."""
+        weights = _weights(optimizer)
+        own = set(map(id, weights))
+
+        def fit(module: Any) -> tuple[int, ...]:
+            held = list(module.parameters())
+            return sum(id(p) in own for p in held), sum(p.requires_grad for p in held), len(list(module.modules()))
+
+        models = [module for module in list(self._parents.values()) if "_parameters" in vars(module)]
+        return max(models, key=fit) if models else self._torch.nn.ParameterList(weights)
 
 
 class Batches:
@@ -81,7 +107,7 @@ class Batches:
         self._drawing = self._queues.setdefault(loader, deque(maxlen=MOST_DRAWN_AHEAD))
 
     @optional
-    def add(self, batch: Any) -> None:
+    def add(self, batch: Any, with_rows: bool) -> None:
         mask: Any = None
         if hasattr(batch, "get"):
             ids, mask = batch.get("input_ids", batch.get("tokens")), batch.get("attention_mask")
@@ -92,7 +118,11 @@ class Batches:
             # The batch itself is not kept: a tensor from a loader's worker holds a file open.
             mask = mask.clone() if type(mask) is torch.Tensor and mask.shape == ids.shape else None
             self._queue = self._drawing
-            self._queue.append({"input_ids": torch.empty_like(ids, device="meta"), "attention_mask": mask})
+            given = tensors_of({**tensors_of(batch), "input_ids": ids}) if with_rows else {}
+            rows = {key: tensor.clone() for key, tensor in given.items()}
+            self._queue.append(
+                {"input_ids": torch.empty_like(ids, device="meta"), "attention_mask": mask, "rows": rows}
+            )
 
     def take(self) -> Any:
         self.taken = self._queue.popleft() if self._queue else None
@@ -121,6 +151,11 @@ class Schedules:
                 self._made.add(schedule)
 
         kind.__init__ = watched
+
+    def of(self, optimizer: Any) -> Any:
+        """Its schedule, if it has just one."""
+        own = [made for made in self._made if vars(made).get("optimizer") is optimizer]
+        return own[0] if len(own) == 1 else None
 
     @optional
     def planned_steps(self, world: int) -> int | None:

@@ -11,11 +11,28 @@ from pathlib import Path
 from typing import Any
 
 from fmsperf import protocol
-from fmsperf.channel import emit, read_settings
+from fmsperf.channel import emit, note, read_settings
+from fmsperf.training.weights import parameters
+
+_ENGINES = {
+    "DeepSpeedEngine": "DeepSpeed",
+    "FSDPModule": "FSDP 2",
+    "FullyShardedDataParallel": "FSDP",
+    "DistributedDataParallel": "DDP",
+    "DataParallel": "DataParallel",
+}
+_KERNELS = {
+    "liger_kernel": "Liger",
+    "unsloth": "Unsloth",
+    "fms_acceleration": "fms-acceleration",
+    "transformer_engine": "Transformer Engine",
+    "apex": "Apex",
+    "torch._dynamo": "torch.compile",
+}
 
 
 def say(**parts: str | None) -> None:
-    """Parts are `job`, `trainer`, `model`, `data`, `batch`, `precision`, `attention` and `files`."""
+    """`Measurement.ran` lists the parts."""
     emit(protocol.Ran(ran={name: text for name, text in parts.items() if text}))
 
 
@@ -38,18 +55,46 @@ def describe_trainer(trainer: Any) -> None:
         attention=getattr(config, "_attn_implementation", None),
         model=None if name == read_settings().model else name,  # The entrypoint has described that one.
     )
-    if hasattr(trainer.model, "parameters"):
-        autocast = "bfloat16" if args.get("bf16") else "float16" if args.get("fp16") else None
-        describe_weights(trainer.model.parameters(), autocast)
+    if not hasattr(trainer.model, "named_parameters"):
+        return
+    autocast = "bfloat16" if args.get("bf16") else "float16" if args.get("fp16") else None
+    engine, kernels = describe_model(trainer.model_wrapped, world, autocast, beside=vars(trainer).values())
+    in_effect = {
+        "deepspeed": "DeepSpeed" in engine,
+        "fsdp": "FSDP" in engine,
+        "use_liger_kernel": "Liger" in kernels,
+        "gradient_checkpointing": getattr(trainer.model, "is_gradient_checkpointing", True) or "FSDP" in engine,
+    }
+    for setting, holds in in_effect.items():
+        if args.get(setting) and not holds:
+            note("ignored-setting", f"`{setting}` is set but not in effect, and it trains without it.")
 
 
-def describe_weights(parameters: Iterable[Any], autocast: str | None = None) -> None:
-    """The precision of a run is the type that most of its weights have."""
-    counts: Counter[str] = Counter()
-    for weights in parameters:
-        counts[str(weights.dtype).removeprefix("torch.")] += weights.numel()
-    for dtype, _ in counts.most_common(1):
+def describe_model(model: Any, world: int, autocast: str | None, beside: Iterable[Any] = ()) -> tuple[str, str]:
+    """Returns its engine and its fused kernels. The precision of a run is the type that most of its weights have."""
+    every: Counter[str] = Counter()
+    trained: Counter[str] = Counter()
+    for _, weights, count in parameters(model):
+        for counts in (every, trained) if weights.requires_grad else (every,):
+            counts[str(weights.dtype).removeprefix("torch.")] += count
+    for dtype, _ in every.most_common(1):
         say(precision=f"{dtype} weights, mixed with {autocast}" if autocast not in (None, dtype) else dtype)
+    modules = list(model.modules())
+    classes = {kind for part in (*modules, *beside) for kind in type(part).__mro__}
+    code = {str(getattr(each, "__module__", "")) for each in (*classes, *(module.forward for module in modules))}
+    kernels = ", ".join(name for package, name in _KERNELS.items() if any(each.startswith(package) for each in code))
+    names = {kind.__name__ for module in modules for kind in type(module).__mro__}
+    engine = next((name for kind, name in _ENGINES.items() if kind in names), "none" if world > 1 else "")
+    if engine == "DeepSpeed":
+        zero = next(module for module in modules if hasattr(type(module), "zero_optimization_stage"))
+        engine += f" ZeRO stage {int(zero.zero_optimization_stage())}"
+    sizes = " and ".join(f"{count:,} in {dtype}" for dtype, count in trained.most_common()) or "none"
+    say(
+        engine=engine or "one process",
+        trained=f"{sizes}, of {sum(every.values()):,} parameters",
+        kernels=kernels or "none fused",
+    )
+    return engine, kernels
 
 
 def report_imports() -> None:

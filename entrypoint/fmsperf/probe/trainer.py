@@ -6,6 +6,7 @@ import copy
 import functools
 import itertools
 import math
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from time import perf_counter
@@ -17,6 +18,7 @@ from fmsperf.guards import detach_on_error, optional
 from fmsperf.phases import phases
 from fmsperf.probe import ran
 from fmsperf.probe.steps import Probe
+from fmsperf.training.watcher import Watcher
 from fmsperf.whole_run.trainer import FLAGS, Crossing, Passes, leave_out_repeats
 from fmsperf.workload.arguments import effective
 
@@ -60,6 +62,7 @@ class TrainerAdapter:
 
     def __init__(self, trainer: Any, probe: Probe) -> None:
         self.trainer, self.probe = trainer, probe
+        self._watcher = Watcher(probe)
         self._waited = self._backward_ended = 0.0
         """In this step: the time in backward passes and collectives, where a rank waits for the others."""
         self._kept: dict[int, list[Batch]] = defaultdict(list)
@@ -90,8 +93,9 @@ class TrainerAdapter:
                 return self._passes.make(model, inputs, lambda batch: training_step(model, batch, *args, **kwargs))
             self._part_began = None
             probe.count_batch(inputs)
-            self._forward_ended = probe.end_section("loading")
-            loss = training_step(model, inputs, *args, **kwargs)
+            with self._watcher.seeing_inputs(model, inputs):
+                self._forward_ended = probe.end_section("loading")
+                loss = training_step(model, inputs, *args, **kwargs)
             probe.losses.append(loss)
             probe.compute_seconds = self._forward_ended - probe.started - self._waited
             self._backward_ended = probe.end_section("backward")
@@ -132,6 +136,10 @@ class TrainerAdapter:
             self._describe(args, state)
         if probe.steps and probe.steps + len(probe.settings.repeat) >= state.max_steps - state.global_step:
             probe.steps = None  # There is no room after the steps, so all of it runs.
+        began, self._watcher.schedule = perf_counter(), getattr(self.trainer, "lr_scheduler", None)
+        if "torch" in sys.modules and hasattr(self.trainer.model, "named_parameters"):
+            self._watcher.begin(self.trainer.model, self.trainer.optimizer, args.world_size)
+        phases.leave_out(perf_counter() - began)
         probe.begin(args.world_size, state.max_steps)
 
     @detach_on_error
@@ -153,6 +161,8 @@ class TrainerAdapter:
             probe.end_repeated_step(repeat[self._repeated - 1], probe.step + self._repeated)
         else:
             probe.end_step()
+            if not probe.run:
+                self._watcher.end_step()
         self._waited = 0.0
         if probe.run:
             self._crossing.end_step(probe.run, state, control)
@@ -194,6 +204,8 @@ class TrainerAdapter:
 
     def on_train_end(self, *_: Any, **__: Any) -> None:
         self._due = []  # What the script evaluates and saves from here on is part of its final save.
+        if not self.probe.run:
+            self._watcher.report()
 
     @optional
     def _discount_waiting(self) -> None:

@@ -70,6 +70,10 @@ def _training_arguments(given: dict[str, Any]) -> Any:
         if isinstance(value, str) and isinstance(fields[name].default, (int, float)):
             raise Failure(f"args.{name} is the text {value!r}, and must be a number, true or false.")
     if not torch.cuda.is_available():
+        for engine in {"deepspeed", "fsdp"} & {name for name, value in given.items() if value}:
+            raise Failure(
+                f"Without a GPU the Trainer ignores args.{engine}. Use GPUs, or your own loop with --command."
+            )
         given = {"dataloader_pin_memory": False, **given}
         if "WORLD_SIZE" in os.environ or not torch.backends.mps.is_available():
             given.setdefault("use_cpu" if "use_cpu" in fields else "no_cuda", True)

@@ -29,16 +29,16 @@ def as_flags(args: dict[str, Any]) -> list[str]:
 
 def effective(args: Any) -> dict[str, Any]:
     """The values of a TrainingArguments that can be stored, and compared between trials."""
-    return dict(_public({key: value for key, value in args.to_dict().items() if key not in _PER_TRIAL}))
+    return dict(public({key: value for key, value in args.to_dict().items() if key not in _PER_TRIAL}))
 
 
-def _public(value: Any) -> Any:
+def public(value: Any) -> Any:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         value = vars(value)
     if isinstance(value, dict):
-        return {str(key): _public(item) for key, item in value.items() if not _SECRET.search(str(key))}
+        return {str(key): public(item) for key, item in value.items() if not _SECRET.search(str(key))}
     if isinstance(value, (list, tuple)):
-        return [_public(item) for item in value]
+        return [public(item) for item in value]
     if isinstance(value, str):
         settings = read_settings()
         value = value if settings.workload["origin"] else value.replace(settings.output, "{output_dir}")
@@ -46,7 +46,7 @@ def _public(value: Any) -> Any:
     if value is None or isinstance(value, (int, float)):
         return value
     # The text of other objects can hold an address, which would differ in every trial.
-    return _public(value.value) if hasattr(value, "value") else type(value).__name__
+    return public(value.value) if hasattr(value, "value") else type(value).__name__
 
 
 def watch_parser(module: Any) -> None:

@@ -88,6 +88,8 @@ class BenchmarkFlags:
     """The longest that one trial may run. By default 6h."""
     full: bool | None = None
     """Run every trial to its end."""
+    accept: list[str] | None = None
+    """A difference in training that may pass, by the id that a report gives it."""
     queue: str | None = None
     """A Kueue LocalQueue."""
     hold: bool | None = None
@@ -209,6 +211,7 @@ class BenchmarkFlags:
             **{name: getattr(self, name) for name in same.split()},
             **{f"decision.{name}": getattr(self, name) for name in ("threshold", "max_runs", "budget", "timeout")},
             "decision.full": self.full,
+            "decision.accept": self.accept,
             "cluster.queue": self.queue,
             "cluster.hold": self.hold,
             "command": command,

@@ -4,6 +4,7 @@ import functools
 import json
 import math
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any, cast, get_args
 
 from pydantic import TypeAdapter
@@ -28,6 +29,20 @@ def _validator(kind: str) -> TypeAdapter[protocol.Record]:
     return TypeAdapter(protocol.KINDS[kind])
 
 
+def _merged(ranks: list[protocol.Training]) -> protocol.Training:
+    """A tensor is told by the first rank that holds some of it. Rows are those of all ranks, in turn."""
+    weights: dict[str, protocol.Weights] = {}
+    drifted: dict[str, None] = {}
+    for rank in ranks:
+        for name, own in rank.weights.items():
+            first = weights.setdefault(name, own)
+            if own.end != first.end and not (own.is_shard or first.is_shard):
+                drifted[name] = None
+    rows = [row for turn in zip(*(rank.rows for rank in ranks), strict=False) for row in turn]
+    rows_a_step = sum(rank.rows_a_step for rank in ranks)
+    return replace(ranks[0], weights=weights, rows=rows, rows_a_step=rows_a_step, drifted=list(drifted))
+
+
 class Records:
     def __init__(self) -> None:
         self.seen = False
@@ -41,6 +56,7 @@ class Records:
         self._begins: dict[int, protocol.Begin] = {}
         self._steps: dict[int, dict[int, tuple[Any, ...]]] = defaultdict(dict)
         self._peaks: dict[int, Rank] = {}
+        self._training: dict[int, protocol.Training] = {}
         self._ends: dict[int, protocol.End] = {}
         self._later: dict[int, dict[str, dict[Any, Any]]] = defaultdict(lambda: defaultdict(dict))
         """By rank, the fields that are mappings."""
@@ -93,6 +109,8 @@ class Records:
         ranks = list(map(self._rank, numbers))
         if steps := max((len(rank.seconds) for rank in ranks), default=0):
             fields |= {"probed": True, "steps": max([steps, *self._last_steps.values()])}
+        if self._training and self._training.keys() >= self._begins.keys():
+            fields["training"] = _merged([self._training[rank] for rank in sorted(self._training)])
         gpu = [
             GpuSeries.model_validate(
                 {"gpu": gpu, "quantity": quantity, "source": "sampler", "times": sorted(samples)}
@@ -159,6 +177,8 @@ class Records:
                 self._not_covered[record.what] = None
             case protocol.Peaks():
                 self._peaks[record.rank] = Rank(**vars(record))
+            case protocol.Training():
+                self._training[record.rank] = record
             case protocol.End():
                 self._ends[record.rank] = record
             case _:

@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from fms_perf import units
 from fms_perf.judge.measuring import differences
-from fms_perf.judge.rules.sequential import MIN_PAIRS
 from fms_perf.report.blocks import Block, Bullets, Heading, Paragraph, Table
-from fms_perf.report.full_run import part_label, parts_table
+from fms_perf.report.full_run import is_projected, part_label, parts_table
 from fms_perf.result.changes import SPEED_METRICS, Finding, MetricChange
 from fms_perf.result.model import Comparison, Result
 from fms_perf.result.order import speed, worst_first
@@ -38,6 +37,8 @@ def sentence(comparison: Comparison) -> str:
     moved = {name: metric for name, metric in comparison.metrics.items() if metric.verdict == comparison.verdict}
     if comparison.verdict == "inconclusive":
         return _why_open(comparison, moved, where)
+    if any(difference.standing == "worse" for difference in comparison.training):
+        return f"{candidate} trains worse than {baseline}{where}: {comparison.training[0].message}."
     if "step_time" in moved:  # which the whole run only follows
         moved = {name: metric for name, metric in moved.items() if name == "step_time" or name not in SPEED_METRICS}
     said = [_change(comparison, name, metric) for name, metric in moved.items()]
@@ -96,12 +97,17 @@ def metrics(result: Result) -> Iterator[Block]:
             for name, metric in comparison.metrics.items()
             for both in [(metric.baseline, metric.candidate)]
         ]
+        hours = comparison.gpu_seconds and [seconds / 3600 for seconds in comparison.gpu_seconds]
+        for label, quoted in ("tokens a second", comparison.tokens_per_second), ("GPU-hours of the run", hours):
+            if quoted:
+                before, after = map(units.number, quoted)
+                rows.append((label, before, after, units.percent(quoted[1] / quoted[0] - 1), "", ""))
         yield Table(("Metric", "Baseline", "Candidate", "Change", "Interval", "Verdict"), rows)
         runs = units.count(comparison.pairs, "pair" if comparison.paired else "run")
         facts = [f"{runs}{'' if comparison.paired else ' a side, not paired'}."]
         if len(result.comparisons) == 1 and result.device_seconds:
             facts = [f"{facts[0][:-1]}, {units.duration(result.device_seconds)} of device time."]
-        if (projected := comparison.projected_run_time) and comparison.pairs >= MIN_PAIRS:
+        if (projected := comparison.projected_run_time) and is_projected(comparison):
             before, after = units.durations(*projected)
             facts.append(f"A full run would take {after} instead of {before}.")
         yield Paragraph(" ".join(facts))

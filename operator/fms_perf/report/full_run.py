@@ -23,8 +23,13 @@ def part_label(part: str) -> str:
     return _LABELS.get(part) or units.label(part)
 
 
+def is_projected(comparison: Comparison) -> bool:
+    """Whether enough has run to show the full run."""
+    return comparison.pairs >= MIN_PAIRS or comparison.verdict != "inconclusive"
+
+
 def parts_table(comparison: Comparison) -> Iterator[Block]:
-    if comparison.full_run and comparison.pairs >= MIN_PAIRS:
+    if comparison.full_run and is_projected(comparison):
         parts = comparison.full_run.parts
         whole = sum(before for before, _ in parts.values())
         rows = [

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from fms_perf.report import causes, cells, comparisons, devices, profiles, ran, ranking, rows
+from fms_perf.report import causes, cells, comparisons, devices, profiles, ran, ranking, rows, training
 from fms_perf.report.blocks import Block, Code, Heading
 from fms_perf.report.headline import headline
 from fms_perf.result.model import Result
@@ -13,6 +13,7 @@ def summary(result: Result) -> Iterator[Block]:
     if verdict := headline(result):
         yield verdict
     yield from causes.leading(result)
+    yield from training.blocks(result)
     yield from rows.blocks(result)
     yield from ranking.blocks(result)
     yield from comparisons.metrics(result)

@@ -33,6 +33,20 @@ class LeftOut(Record):
     reason: str
 
 
+class TrainingDifference(Record):
+    id: str
+    """For `decision.accept`."""
+    standing: Literal["worse", "differs", "accepted", "intended"]
+    """The first is a regression, and the second withholds a pass. The last follows from `args` that the user varied."""
+    message: str
+    behind: list[str] = []
+    """The settings that differ and bear on it, or else the packages."""
+
+    @property
+    def counts(self) -> bool:
+        return self.standing in ("worse", "differs")
+
+
 class Finding(Record):
     kind: str
     message: str

@@ -10,7 +10,7 @@ from fms_perf.result import severity
 from fms_perf.result.bisection import Bisection
 from fms_perf.result.cause import Cause, Setup
 from fms_perf.result.cells import CellResult
-from fms_perf.result.changes import Finding, LeftOut, MetricChange, Verdict
+from fms_perf.result.changes import Finding, LeftOut, MetricChange, TrainingDifference, Verdict
 from fms_perf.result.full_run import FullRun
 from fms_perf.result.profile import ProfileDiff
 from fms_perf.result.ranking import Ranking
@@ -54,6 +54,14 @@ class Comparison(Record):
     """Why it has its verdict, where the metrics' intervals and thresholds do not show that."""
     error: str | None = None
     """An error in our own code that kept it from being measured."""
+    training: list[TrainingDifference] = []
+    """How the candidate trains differently, the worst first."""
+    training_setup: list[str] = []
+    """What differs in the set-up and could alter the training."""
+    tokens_per_second: tuple[float, float] | None = None
+    """Over all GPUs, without padding."""
+    gpu_seconds: tuple[float, float] | None = None
+    """Of the projected run, over all GPUs."""
     left_out: list[LeftOut] = []
     projected_run_time: tuple[float, float] | None = None
     full_run: FullRun | None = None

@@ -40,7 +40,7 @@ class DecisionRule(Model):
     thresholds: Thresholds = Thresholds()
     """The rises that matter in other metrics."""
     max_runs: int = Field(30, ge=1, le=1000)
-    """For each variant. A verdict on speed needs 3."""
+    """For each variant. A verdict on speed needs 2 or 3."""
     budget: Duration | None = None
     """The most seconds of running, times GPUs."""
     full: bool = False
@@ -54,6 +54,8 @@ class DecisionRule(Model):
     """Pairs at once, each on its own nodes."""
     profile: Literal["on-regression", "never"] = "on-regression"
     """Whether the cause of a regression is sought."""
+    accept: tuple[Text, ...] = Field((), max_length=64)
+    """Differences in training that may pass, by the ids that a report gives them."""
 
 
 class ConcurrentModel(Model):

@@ -7,7 +7,10 @@ from collections.abc import Sequence
 from fms_perf import units
 from fms_perf.trial import Trial
 
-_PARTS = ("job", "trainer", "model", "data", "batch", "precision", "attention", "torch", "python", "hardware", "files")
+_PARTS = (
+    *("job", "trainer", "model", "data", "batch", "precision", "trained", "engine", "attention", "kernels"),
+    *("torch", "python", "hardware", "files"),
+)
 _MOST_VALUES = 4
 
 
