@@ -178,7 +178,7 @@ spec:
                         pattern: '^(\d{1,2}(\.\d+)?%|0\.\d+)$', type: string}
                       loss: {description: For training loss., maxLength: 24, pattern: '^(\d{1,2}(\.\d+)?%|0\.\d+)$', type: string}
                     x-kubernetes-preserve-unknown-fields: true
-                  maxRuns: {description: For each variant. A verdict on speed needs 3., maximum: 1000, minimum: 1, type: integer}
+                  maxRuns: {description: For each variant. A verdict on speed needs 2 or 3., maximum: 1000, minimum: 1, type: integer}
                   budget: {maxLength: 32, pattern: '^(\d+(\.\d+)?[smhd])+$', type: string, description: 'The most seconds
                       of running, times GPUs.'}
                   full: {description: Run every trial to its end., type: boolean}
@@ -192,6 +192,11 @@ spec:
                     description: Whether the cause of a regression is sought.
                     enum: [on-regression, never]
                     type: string
+                  accept:
+                    description: Differences in training that may pass, by the ids that a report gives them.
+                    maxItems: 64
+                    type: array
+                    items: {maxLength: 1024, minLength: 1, type: string}
                 x-kubernetes-preserve-unknown-fields: true
               sweep:
                 type: object
@@ -341,8 +346,8 @@ spec:
       in [''source'', ''replication'', ''rows'', ''length'', ''targetLength''])).map(key, '' spec.workload.dataset.'' + key).join()
       : '''') : '''') + (has(object.spec.models) ? object.spec.models.map(item, item.filter(key, !(key in [''model'', ''name'',
       ''count'', ''args''])).map(key, '' spec.models[].'' + key).join()).join() : '''') + (has(object.spec.decision) ? object.spec.decision.filter(key,
-      !(key in [''threshold'', ''thresholds'', ''maxRuns'', ''budget'', ''full'', ''steps'', ''timeout'', ''parallel'', ''profile''])).map(key,
-      '' spec.decision.'' + key).join() + (has(object.spec.decision.thresholds) ? object.spec.decision.thresholds.filter(key,
+      !(key in [''threshold'', ''thresholds'', ''maxRuns'', ''budget'', ''full'', ''steps'', ''timeout'', ''parallel'', ''profile'',
+      ''accept''])).map(key, '' spec.decision.'' + key).join() + (has(object.spec.decision.thresholds) ? object.spec.decision.thresholds.filter(key,
       !(key in [''gpuMemory'', ''hostMemory'', ''startupTime'', ''loss''])).map(key, '' spec.decision.thresholds.'' + key).join()
       : '''') : '''') + (has(object.spec.sweep) ? object.spec.sweep.filter(key, !(key in [''target'', ''better'', ''report'',
       ''base'', ''repeats'', ''words''])).map(key, '' spec.sweep.'' + key).join() : '''') + (has(object.spec.bisect) ? object.spec.bisect.filter(key,

@@ -178,7 +178,7 @@ spec:
                         pattern: '^(\d{1,2}(\.\d+)?%|0\.\d+)$', type: string}
                       loss: {description: For training loss., maxLength: 24, pattern: '^(\d{1,2}(\.\d+)?%|0\.\d+)$', type: string}
                     x-kubernetes-preserve-unknown-fields: true
-                  maxRuns: {description: For each variant. A verdict on speed needs 3., maximum: 1000, minimum: 1, type: integer}
+                  maxRuns: {description: For each variant. A verdict on speed needs 2 or 3., maximum: 1000, minimum: 1, type: integer}
                   budget: {maxLength: 32, pattern: '^(\d+(\.\d+)?[smhd])+$', type: string, description: 'The most seconds
                       of running, times GPUs.'}
                   full: {description: Run every trial to its end., type: boolean}
@@ -192,6 +192,11 @@ spec:
                     description: Whether the cause of a regression is sought.
                     enum: [on-regression, never]
                     type: string
+                  accept:
+                    description: Differences in training that may pass, by the ids that a report gives them.
+                    maxItems: 64
+                    type: array
+                    items: {maxLength: 1024, minLength: 1, type: string}
                 x-kubernetes-preserve-unknown-fields: true
               sweep:
                 type: object

@@ -22,8 +22,8 @@ spec:
       in [''source'', ''replication'', ''rows'', ''length'', ''targetLength''])).map(key, '' spec.workload.dataset.'' + key).join()
       : '''') : '''') + (has(object.spec.models) ? object.spec.models.map(item, item.filter(key, !(key in [''model'', ''name'',
       ''count'', ''args''])).map(key, '' spec.models[].'' + key).join()).join() : '''') + (has(object.spec.decision) ? object.spec.decision.filter(key,
-      !(key in [''threshold'', ''thresholds'', ''maxRuns'', ''budget'', ''full'', ''steps'', ''timeout'', ''parallel'', ''profile''])).map(key,
-      '' spec.decision.'' + key).join() + (has(object.spec.decision.thresholds) ? object.spec.decision.thresholds.filter(key,
+      !(key in [''threshold'', ''thresholds'', ''maxRuns'', ''budget'', ''full'', ''steps'', ''timeout'', ''parallel'', ''profile'',
+      ''accept''])).map(key, '' spec.decision.'' + key).join() + (has(object.spec.decision.thresholds) ? object.spec.decision.thresholds.filter(key,
       !(key in [''gpuMemory'', ''hostMemory'', ''startupTime'', ''loss''])).map(key, '' spec.decision.thresholds.'' + key).join()
       : '''') : '''') + (has(object.spec.sweep) ? object.spec.sweep.filter(key, !(key in [''target'', ''better'', ''report'',
       ''base'', ''repeats'', ''words''])).map(key, '' spec.sweep.'' + key).join() : '''') + (has(object.spec.bisect) ? object.spec.bisect.filter(key,

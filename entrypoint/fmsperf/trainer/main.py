@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import difflib
+import multiprocessing
 import os
 import sys
 from typing import Any
@@ -123,6 +124,8 @@ def _with_adapter(model: Any, given: dict[str, Any], args: Any) -> Any:
 
 def main() -> int:
     os.environ.setdefault("USE_TORCH", "1")  # Otherwise transformers imports TensorFlow and JAX where it finds them.
+    if sys.platform == "linux":  # From Python 3.14, each loader worker would import torch anew.
+        multiprocessing.set_start_method("fork", force=True)
     garbage.before_imports()
     try:
         build(read_settings()).train()

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any, cast, get_args
 
 from pydantic import TypeAdapter
+from pydantic_core import from_json
 
 from fms_perf import protocol
 from fms_perf.protocol import MARK
@@ -32,15 +33,16 @@ def _validator(kind: str) -> TypeAdapter[protocol.Record]:
 def _merged(ranks: list[protocol.Training]) -> protocol.Training:
     """A tensor is told by the first rank that holds some of it. Rows are those of all ranks, in turn."""
     weights: dict[str, protocol.Weights] = {}
-    drifted: dict[str, None] = {}
+    drifted: dict[str, float] = {}
     for rank in ranks:
         for name, own in rank.weights.items():
             first = weights.setdefault(name, own)
             if own.end != first.end and not (own.is_shard or first.is_shard):
-                drifted[name] = None
+                drifted[name] = abs(own.change - first.change) / (max(own.change, first.change) or 1)
     rows = [row for turn in zip(*(rank.rows for rank in ranks), strict=False) for row in turn]
     rows_a_step = sum(rank.rows_a_step for rank in ranks)
-    return replace(ranks[0], weights=weights, rows=rows, rows_a_step=rows_a_step, drifted=list(drifted))
+    furthest_first = sorted(drifted, key=lambda name: -drifted[name])
+    return replace(ranks[0], weights=weights, rows=rows, rows_a_step=rows_a_step, drifted=furthest_first)
 
 
 class Records:
@@ -71,9 +73,9 @@ class Records:
     def add(self, text: str) -> bool:
         """Takes what follows the mark on a line. False if that is not a whole record."""
         try:
-            fields = json.loads(text)
             if "\\ud" in text or "\\uD" in text:  # half of a character could not be stored
-                fields = json.loads(json.dumps(fields, ensure_ascii=False).encode(errors="replace"))
+                text = json.dumps(json.loads(text), ensure_ascii=False).encode(errors="replace").decode()
+            fields = from_json(text)  # unlike json, it refuses what is nested too deeply to be stored
             if fields.get("loss", 0) is None:  # how earlier releases wrote a loss that is not finite
                 fields["loss"] = math.nan
             if fields["kind"] in protocol.KINDS:

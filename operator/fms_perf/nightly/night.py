@@ -89,7 +89,7 @@ class Nightly:
                 (self.folder / "night.json").unlink(missing_ok=True)  # after a rollback, no verdict stands
                 return None
             night, result = self._verdict(old, new)
-            if result.verdict == "regression":
+            if result.verdict == "regression" or any(each.trains_differently for each in result.comparisons):
                 try:
                     if self.bisect and night.bisection is None:
                         answer = self._bisect(self._benchmark(old, new), result, watched)

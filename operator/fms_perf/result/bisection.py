@@ -39,7 +39,7 @@ class Bisection(Record):
     comparisons_run: int = 0
     summary: str = ""
     symptom: str | None = None
-    """The metric that regressed, or the outcome with which the bad end fails."""
+    """The metric that regressed, the outcome with which the bad end fails, or `training`."""
     pin: list[str] = []
     """Requirements that keep the guilty packages at their good versions."""
     remaining: list[str] = []

@@ -36,6 +36,8 @@ class LeftOut(Record):
 class TrainingDifference(Record):
     id: str
     """For `decision.accept`."""
+    topic: str
+    """`rows`, `rate`, `weights`, `updates`, `replicas`, `precision` or `setting`."""
     standing: Literal["worse", "differs", "accepted", "intended"]
     """The first is a regression, and the second withholds a pass. The last follows from `args` that the user varied."""
     message: str

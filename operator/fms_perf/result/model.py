@@ -84,6 +84,11 @@ class Comparison(Record):
     """A profile or an experiment looked for them, so that none means that there is no single cause."""
     setup: Setup | None = None
 
+    @property
+    def trains_differently(self) -> bool:
+        """In a way that counts against it."""
+        return any(difference.counts for difference in self.training)
+
 
 class Interference(Record):
     """Step time with the other jobs running (`slowdown.candidate`) against alone (`slowdown.baseline`)."""

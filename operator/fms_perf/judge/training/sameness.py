@@ -93,6 +93,7 @@ def _explained(sign: Sign, before: Measurement, after: Measurement) -> TrainingD
     digest = hashlib.sha256(repr((sign.kind, settings, versions)).encode()).hexdigest()
     return TrainingDifference(
         id=f"{sign.topic}-{digest[:6]}",
+        topic=sign.topic,
         standing="intended" if meant else "worse" if sign.is_worse else "differs",
         message=sign.text,
         behind=behind[:4],

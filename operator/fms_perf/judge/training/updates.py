@@ -15,8 +15,8 @@ _ENOUGH = 16
 _STRONG = 0.2
 """Below this share of the usual update, one follows the scale of its gradient, which may be nothing but rounding."""
 _STOPPED = 0.02
-_SAME_SIZE, _SAME_SIZE_OF_ONE = 1.5, 2.0
-"""Factors: for the whole model, and for one tensor on the same batches."""
+_SAME_SIZE, _SAME_SIZE_REPEATED, _SAME_SIZE_OF_ONE = 1.5, 1.2, 2.0
+"""Factors: for the whole model, for that where nothing is left to chance, and for one tensor on the same batches."""
 _REVERSED, _ONE_REVERSED = -0.3, -0.6
 _AGREEMENT = {True: 0.9, False: 0.6}
 """The least that the same arithmetic gives: all in float32, and otherwise."""
@@ -113,7 +113,8 @@ class Updates:
         return statistics.median([now.change / was.change for was, now in self._strong.values()] or [1])
 
     def _size(self, own_spread: float) -> Iterator[Sign]:
-        if factor(self.size_ratio) > max(_SAME_SIZE, own_spread**2):
+        is_exact = self._is_repeatable and self.same_precision and self.before.rate == self.after.rate
+        if factor(self.size_ratio) > max(_SAME_SIZE_REPEATED if is_exact else _SAME_SIZE, own_spread**2):
             yield Sign("updates", "size", f"the updates are {self.size_ratio:.2g} times as large")
         elif self.same_batches:
             ratios = {name: now.change / was.change for name, (was, now) in self._strong.items() if was.is_matrix}

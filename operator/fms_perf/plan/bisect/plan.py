@@ -6,12 +6,12 @@ from typing import Literal
 from packaging.version import Version
 
 from fms_perf.errors import RunError, UsageError
-from fms_perf.judge.causes import symptoms
 from fms_perf.judge.measuring import differences
 from fms_perf.judge.rules.sequential import MIN_PAIRS
 from fms_perf.plan.bisect import overlays
 from fms_perf.plan.bisect.overlays import GitSource, Sources
 from fms_perf.plan.bisect.summary import Range, SearchState
+from fms_perf.plan.bisect.training import TRAINING, TrainingEnds, shows, symptom_of
 from fms_perf.plan.causes.investigation import Investigation
 from fms_perf.plan.experiments.ends import Ends
 from fms_perf.plan.experiments.history import Finished, History, TrialsNeeded
@@ -77,7 +77,7 @@ class _Search:
         except _GiveUp:
             state.gave_up = True
         state.finished = True
-        if not state.confirmed:
+        if not state.confirmed or state.symptom == TRAINING:
             return ()
         state.investigation = Investigation(state.confirmed[-1], known=state.package_cause())
         return state.investigation.next_round
@@ -122,11 +122,15 @@ class _Search:
         good, *_, bad = self._spec.variants
         self.state.ends = paired = PairedRuns(self._spec, good, [bad], stage="ends", settled=settled)
         comparison = self._history.settle(paired)
-        self.state.symptom = symptom = next(iter(symptoms.of(comparison)), None)
+        self.state.symptom = symptom = symptom_of(comparison)
         self._record("ends", paired.stage, comparison)
         if not symptom:
             return None
-        self.state.confirmed.append(Ends(self._history, paired, comparison, symptom))
+        return self._confirm(paired, comparison, symptom)
+
+    def _confirm(self, paired: PairedRuns, comparison: Comparison, symptom: str) -> Ends:
+        kind = TrainingEnds if symptom == TRAINING else Ends
+        self.state.confirmed.append(kind(self._history, paired, comparison, symptom))
         return self.state.confirmed[-1]
 
     def _first_bad(self, ends: Ends, searched: Range) -> Ends | None:
@@ -247,9 +251,8 @@ class _Search:
             paired = PairedRuns(self._spec, pair[0], pair[1:], stage=stage, settled=settled)
             comparison = self._history.settle(paired)
             self._record("confirmation", stage, comparison)
-            if symptoms.shows(comparison, symptom):
-                self.state.confirmed.append(Ends(self._history, paired, comparison, symptom))
-                return self.state.confirmed[-1]
+            if shows(comparison, symptom):
+                return self._confirm(paired, comparison, symptom)
             refuted.append(pair)
             self._careful = True
             single_runs = [step.candidate for step in self.state.steps if step.runs == 1 and step.answer != "broken"]
@@ -277,7 +280,7 @@ class _Search:
         metric = comparison.metrics.get(symptom or next(iter(comparison.metrics), ""))
         verdict = metric.verdict if symptom and metric else comparison.verdict
         answer: Answer = "unclear" if verdict == "inconclusive" else "good"
-        if symptom and symptoms.shows(comparison, symptom):
+        if symptom and shows(comparison, symptom):
             answer = "bad"
         elif comparison.outcomes != ("ok", "ok"):
             answer = "broken"
