@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sys
 from collections import Counter
@@ -74,9 +75,9 @@ def describe_model(model: Any, world: int, autocast: str | None, beside: Iterabl
     """Returns its engine and its fused kernels. The precision of a run is the type that most of its weights have."""
     every: Counter[str] = Counter()
     trained: Counter[str] = Counter()
-    for _, weights, count in parameters(model):
+    for _, weights, shape in parameters(model):
         for counts in (every, trained) if weights.requires_grad else (every,):
-            counts[str(weights.dtype).removeprefix("torch.")] += count
+            counts[str(weights.dtype).removeprefix("torch.")] += math.prod(shape)
     for dtype, _ in every.most_common(1):
         say(precision=f"{dtype} weights, mixed with {autocast}" if autocast not in (None, dtype) else dtype)
     modules = list(model.modules())

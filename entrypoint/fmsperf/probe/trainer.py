@@ -6,7 +6,6 @@ import copy
 import functools
 import itertools
 import math
-import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from time import perf_counter
@@ -137,7 +136,7 @@ class TrainerAdapter:
         if probe.steps and probe.steps + len(probe.settings.repeat) >= state.max_steps - state.global_step:
             probe.steps = None  # There is no room after the steps, so all of it runs.
         began, self._watcher.schedule = perf_counter(), getattr(self.trainer, "lr_scheduler", None)
-        if "torch" in sys.modules and hasattr(self.trainer.model, "named_parameters"):
+        if hasattr(self.trainer.model, "named_parameters"):
             self._watcher.begin(self.trainer.model, self.trainer.optimizer, args.world_size)
         phases.leave_out(perf_counter() - began)
         probe.begin(args.world_size, state.max_steps)

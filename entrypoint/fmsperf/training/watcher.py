@@ -35,7 +35,7 @@ class Watcher:
         self._samples: Samples | None = None
         self._batches: list[dict[str, Any]] = []
         self._rows = Rows(1)
-        self._is_done = False
+        self._is_done = "torch" not in sys.modules
         self.schedule: Any = None
 
     @optional

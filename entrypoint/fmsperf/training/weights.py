@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import re
 import sys
 import zlib
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from fmsperf import protocol
@@ -20,14 +21,14 @@ _NEGLIGIBLE = 0.1
 """A change below this share of the tensor's largest has no direction: it is weight decay, or rounding."""
 
 
-def parameters(model: Any) -> Iterator[tuple[str, Any, int]]:
-    """Each with its name outside any wrapper, and its number of elements over all shards."""
-    counts: dict[int, int] = {}
+def parameters(model: Any) -> Iterator[tuple[str, Any, Sequence[int]]]:
+    """Each with its name outside any wrapper, and its shape before it was sharded."""
+    shapes: dict[int, Sequence[int]] = {}
     for module in model.modules():
-        if (flat := vars(module).get("_flat_param", module._parameters.get("_flat_param"))) is not None:  # FSDP 1
-            counts.update(zip(map(id, flat._params), flat._numels) if flat._params else {id(flat): sum(flat._numels)})
+        if (flat := getattr(vars(module).get("_handle"), "flat_param", None)) is not None:  # FSDP 1
+            shapes.update(zip(map(id, flat._params), flat._shapes) if flat._params else {id(flat): [sum(flat._numels)]})
     for name, weights in model.named_parameters():
-        yield _WRAPPERS.sub("", name), weights, counts.get(id(weights), getattr(weights, "ds_numel", weights.numel()))
+        yield _WRAPPERS.sub("", name), weights, shapes.get(id(weights), getattr(weights, "ds_shape", weights.shape))
 
 
 def _local(weights: Any) -> Any:
@@ -45,7 +46,7 @@ def checksum(values: list[float]) -> int:
 class Sample:
     """Of one tensor. Making it waits for the device, and `read` does not."""
 
-    def __init__(self, weights: Any, own: Any, count: int) -> None:
+    def __init__(self, weights: Any, own: Any, shape: Sequence[int]) -> None:
         torch = sys.modules["torch"]
         rows = min(SAMPLE, own.numel())
         stretch, row = own.numel() // rows, torch.arange(rows, device="cpu")[:, None]
@@ -56,9 +57,9 @@ class Sample:
         self._places, self._held = pool.gather(1, smallest).flatten().to(own.device), own.numel()
         self._epsilon = torch.finfo(own.dtype).eps
         self._facts = {
-            "count": count,
-            "is_matrix": len(getattr(weights, "ds_shape", weights.shape)) > 1,
-            "is_shard": own.numel() != count,
+            "count": math.prod(shape),
+            "is_matrix": len(shape) > 1,
+            "is_shard": own.numel() != math.prod(shape),
             "is_frozen": not weights.requires_grad,
             "start": checksum(rounded.gather(1, smallest).flatten().tolist()),
             "spacing": self._epsilon * float(rounded.abs().median()),
@@ -107,7 +108,7 @@ class Samples:
         if len(found) > MOST_TENSORS:  # Chosen by name, so that both sides follow the same.
             found = [each for each in found if zlib.crc32(each[0].encode()) % 1024 < 1024 * MOST_TENSORS / len(found)]
         self._samples = {
-            name: Sample(weights, own, count) for name, weights, count in found if (own := _local(weights)) is not None
+            name: Sample(weights, own, shape) for name, weights, shape in found if (own := _local(weights)) is not None
         }
 
     def read(self) -> None:
