@@ -268,8 +268,8 @@ class Placement(Record):
 
     @property
     def device_seconds(self) -> float:
-        """Time for which devices were held, start-up included. A run without a GPU counts as one device."""
-        return max(0.0, self.finished - self.started) * max(1, self.gpus) / self.sides
+        """Time for which devices were held, from before the image was pulled. A run without a GPU counts as one."""
+        return max(0.0, self.finished - (self.scheduled or self.started)) * max(1, self.gpus) / self.sides
 
 
 class Trial(Measurement):
@@ -289,4 +289,4 @@ class Trial(Measurement):
     @property
     def own_seconds(self) -> float:
         """How long it ran, or its share of the job in which it took turns."""
-        return self.device_seconds / max(1, self.placement.gpus)
+        return max(0.0, self.placement.finished - self.placement.started) / self.placement.sides

@@ -101,7 +101,7 @@ def metrics(result: Result) -> Iterator[Block]:
         for label, quoted in ("tokens a second", comparison.tokens_per_second), ("GPU-hours of the run", hours):
             if quoted:
                 before, after = map(units.number, quoted)
-                rows.append((label, before, after, units.percent(quoted[1] / quoted[0] - 1), "", ""))
+                rows.append((label, before, after, units.percent(quoted[1] / quoted[0] - 1), units.MISSING, ""))
         yield Table(("Metric", "Baseline", "Candidate", "Change", "Interval", "Verdict"), rows)
         runs = units.count(comparison.pairs, "pair" if comparison.paired else "run")
         facts = [f"{runs}{'' if comparison.paired else ' a side, not paired'}."]

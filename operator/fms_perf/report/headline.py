@@ -20,6 +20,7 @@ def headline(result: Result) -> Paragraph | None:
     comparisons = order.worst_first(result.comparisons)
     deciding = next((comparison for comparison in comparisons if comparison.verdict == result.verdict), None)
     text = sentence(deciding) if deciding else _without_comparison(result)
+    text += "".join(f" {f.message}" for f in (deciding.findings if deciding else ()) if f.kind == "companions")
     if deciding and len(comparisons) > 1:
         tally = Counter(comparison.verdict for comparison in comparisons)
         text += f" Of {len(comparisons)} comparisons: {', '.join(f'{n} {verdict}' for verdict, n in tally.items())}."
