@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _WORD = re.compile(r"[\w./~@+-]{1,300}")
+_NAMES_A_CACHE = re.compile("_CACHE(_DIR|_PATH)?$|^(HF|TORCH)_HOME$|^TORCH_EXTENSIONS_DIR$")
 _LARGEST_SCRIPT = 2**18
 _MOST_WORDS = 5000
 
@@ -28,7 +29,7 @@ def named(texts: Iterable[str]) -> list[Path]:
 
 def caches() -> list[Path]:
     home = Path(os.path.expanduser("~"))  # noqa: PTH111
-    given = [value for name, value in os.environ.items() if re.search("_CACHE(_DIR|_PATH)?$|^(HF|TORCH)_HOME$", name)]
+    given = [value for name, value in os.environ.items() if _NAMES_A_CACHE.search(name)]
     cache = Path(os.environ.get("XDG_CACHE_HOME") or home / ".cache")
     usual = [
         home / ".triton",

@@ -20,11 +20,11 @@ from filelock import FileLock
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
-from uv import find_uv_bin
 
+from fms_perf.backends import installer, rehearsal
+from fms_perf.backends.installer import NotInstalled
 from fms_perf.clients import git
-from fms_perf.clients.releases import OLDER_PYTHON, uv_environment
-from fms_perf.errors import UsageError
+from fms_perf.clients.releases import OLDER_PYTHON
 from fms_perf.plan.bisect.overlays import GitSource
 from fms_perf.redaction import redacted, shapes
 from fms_perf.spec.variant import Variant
@@ -38,15 +38,8 @@ _RELEASE_DAY = timedelta(days=1)
 _BUILT_FOR_ONE_TORCH = {"torchvision", "torchaudio"}
 _OWN_PYTHON = Path(sys.executable).resolve()
 
+
 Packages = tuple[str, ...]
-
-
-class NotInstalled(UsageError):
-    """The packages of a variant cannot be resolved or installed."""
-
-
-class _Conflict(NotInstalled):
-    """The index answered, and no set of versions meets the requirements."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +50,7 @@ class Environment:
 
     def contents(self) -> str:
         """Changes when its packages do."""
-        return _digest(_uv(self.python, "freeze"), str(self.overlay))
+        return _digest(installer.pip(self.python, "freeze"), str(self.overlay))
 
 
 def cache_folder() -> Path:
@@ -66,20 +59,52 @@ def cache_folder() -> Path:
 
 def for_variant(variant: Variant, among: Sequence[Variant] = (), like: Variant | None = None) -> Environment:
     """With the Python and the torch of the variants that it is `among`, and the other packages of the one that it
-    is `like`, wherever its requirements allow them."""
+    is `like`, wherever its requirements allow them. By default that is the oldest release of the same packages."""
     others = tuple(dict.fromkeys(other.packages for other in among if not other.python))
-    preferred = ""
-    if like and like != variant and not (variant.python or like.python):
-        preferred = _pins(_base(None, like.packages, others), like.packages, "", fresh=True)
-    python = _base(variant.python, variant.packages, others)
-    return _environment(python, variant.packages, preferred, fresh=not variant.python)
+    try:
+        python = _base(variant.python, variant.packages, others)
+        if like and like != variant and not (variant.python or like.python):
+            preferred = _pins(_base(None, like.packages, others), like.packages, "", fresh=True)
+            return _environment(python, variant.packages, preferred, fresh=True)
+        kept = None if like or variant.python else _beside_the_oldest(python, variant.packages, others)
+        return kept or _environment(python, variant.packages, "", fresh=not variant.python)
+    except installer.Refused as error:
+        raise NotInstalled(
+            f"Cannot install {redacted(', '.join(variant.packages)) or 'the trainer'}.\n{error}"
+        ) from None
+
+
+def _beside_the_oldest(python: Path, packages: Packages, others: tuple[Packages, ...]) -> Environment | None:
+    """None for the oldest itself, and where the packages cannot train with its companions."""
+    oldest = _oldest(tuple(group for group in others if _names(group) == _names(packages)) or (packages,))
+    if oldest == packages:
+        return None
+    kept = _environment(python, packages, _pins(_base(None, oldest, others), oldest, "", fresh=True), fresh=True)
+    return None if _failure(kept, packages) else kept
+
+
+@functools.cache
+def _oldest(groups: tuple[Packages, ...]) -> Packages:
+    def released(group: Packages) -> str:
+        return _remembered("released", group, lambda: str(_released(_python_for(group, groups), group) or "unknown"))
+
+    return min(groups, key=released) if len(groups) > 1 else groups[0]
+
+
+def _failure(environment: Environment, packages: Packages) -> str:
+    names = sorted(_names(packages))
+
+    def rehearse(path: Path) -> None:
+        path.write_text(redacted(rehearsal.failure(environment.python, environment.overlay, names)))
+
+    return _once(f"rehearsal-{_digest(str(environment), *names)}", rehearse).read_text()
 
 
 def check(variant: Variant) -> None:
     """Raises NotInstalled if its interpreter is missing or its packages do not resolve. Installs no package."""
     python = _interpreter(variant.python) if variant.python else _python_for(variant.packages, ())
     if variant.packages:
-        _compile(python, *variant.packages)
+        installer.resolve(python, *variant.packages)
 
 
 def _base(named: str | None, packages: Packages, others: tuple[Packages, ...]) -> Path:
@@ -87,7 +112,29 @@ def _base(named: str | None, packages: Packages, others: tuple[Packages, ...]) -
         return _interpreter(named)
     python = _python_for(packages, others)
     alike = tuple(group for group in others if _python_for(group, others) == python)
-    return _torch_environment(python, _torch_for(python, packages, alike))
+    usual = _torch_environment(python, _torch_for(python, packages, alike))
+    return _torch_of_their_day(python, usual, alike or (packages,)) or usual
+
+
+@functools.cache
+def _torch_of_their_day(python: Path, usual: Path, groups: tuple[Packages, ...]) -> Path | None:
+    """Where the oldest packages allow the usual torch and fail in it: the one that was newest at their release.
+
+    A newer release that fails where the oldest runs is a finding, and so gets no other torch.
+    """
+    oldest = _oldest(groups)
+    if not oldest or "torch" in _names(oldest):
+        return None
+    if not re.search(r"\btorch[./']", _failure(_environment(usual, oldest, "", fresh=True), oldest)):
+        return None
+    try:
+        version = _torch_in(installer.resolve(python, *oldest, "torch", options=_as_of_release(python, oldest)))
+    except installer.Conflict:
+        return None
+    if version == _torch_in(_installed(usual)) or not all(_allows(python, group, version) for group in groups):
+        return None
+    older = _torch_environment(python, version)
+    return None if _failure(_environment(older, oldest, "", fresh=True), oldest) else older
 
 
 @functools.cache
@@ -101,7 +148,7 @@ def _environment(python: Path, packages: Packages, preferred: str, *, fresh: boo
 
     def install(folder: Path) -> None:
         log.info("Installing %s", redacted(", ".join(packages or _TRAINER_NEEDS)))
-        _uv(python, "install", "--no-deps", "--target", str(folder), "-r", "-", stdin="\n".join(missing))
+        installer.pip(python, "install", "--no-deps", "--target", str(folder), "-r", "-", stdin="\n".join(missing))
         # Compiles what a trainer imports, so that the first trial starts no slower than the others.
         path = {"PYTHONPATH": str(folder), "PYTHONDONTWRITEBYTECODE": ""}
         subprocess.run([python, "-c", f"import {_ALWAYS_IMPORTED}"], env=os.environ | path, capture_output=True)
@@ -122,7 +169,7 @@ def _python_for(packages: Packages, others: tuple[Packages, ...]) -> Path:
     """Our own if every variant has wheels for it, or else an older one, unless this variant rules that out."""
     if all(map(_has_wheels, (packages, *others))):
         return _OWN_PYTHON
-    older = functools.partial(_compile, _OWN_PYTHON, *packages, options=["--python-version", OLDER_PYTHON])
+    older = functools.partial(installer.resolve, _OWN_PYTHON, *packages, options=["--python-version", OLDER_PYTHON])
     return _older_python() if _solvable("older", packages, older) else _OWN_PYTHON
 
 
@@ -132,7 +179,9 @@ def _has_wheels(packages: Packages) -> bool:
 
     def resolve() -> str:
         options = ["--only-binary", ":all:", *_as_of_release(_OWN_PYTHON, packages)]
-        return _compile(_OWN_PYTHON, *packages, *_newest(_OWN_PYTHON, packages), *_TRAINER_NEEDS, options=options)
+        return installer.resolve(
+            _OWN_PYTHON, *packages, *_newest(_OWN_PYTHON, packages), *_TRAINER_NEEDS, options=options
+        )
 
     return _solvable("wheels", packages, resolve)
 
@@ -143,7 +192,7 @@ def _older_python() -> Path:
     def find(link: Path) -> None:
         ask = "python", "-I", "-c", "import sys; print(sys.executable)"
         try:
-            found = _run("run", "--no-project", "--python", OLDER_PYTHON, *ask)
+            found = installer.run("run", "--no-project", "--python", OLDER_PYTHON, *ask)
         except NotInstalled as error:
             raise NotInstalled(
                 f"These packages have no wheels for Python {platform.python_version()}, and Python {OLDER_PYTHON} "
@@ -182,7 +231,7 @@ def _solvable(kind: str, packages: Packages, resolve: Callable[[], str], *key: s
     def answer() -> str:
         try:
             resolve()
-        except _Conflict:
+        except installer.Conflict:
             return "no"
         return "yes"
 
@@ -194,7 +243,7 @@ def _newest_torch(python: Path, packages: Packages) -> str:
 
 
 def _beside(python: Path, packages: Packages, torch: str) -> str:
-    return _compile(python, *packages, *_newest(python, packages), torch)
+    return installer.resolve(python, *packages, *_newest(python, packages), torch)
 
 
 @functools.cache
@@ -202,7 +251,7 @@ def _usual_torch(python: Path) -> str:
     """The newest, on the day that it was first needed."""
     folder = cache_folder() / _torch_name(python, None)
     ready = folder.with_suffix(".ready").exists() and folder.exists()
-    return _torch_in(_installed(folder / "bin" / "python") if ready else _compile(python, "torch"))
+    return _torch_in(_installed(folder / "bin" / "python") if ready else installer.resolve(python, "torch"))
 
 
 def _torch_name(python: Path, version: str | None) -> str:
@@ -212,8 +261,8 @@ def _torch_name(python: Path, version: str | None) -> str:
 def _torch_environment(python: Path, version: str | None) -> Path:
     def install(folder: Path) -> None:
         log.info("Installing torch %s, once for all comparisons", version or _usual_torch(python))
-        _run("venv", "--python", str(python), str(folder))
-        _uv(folder / "bin" / "python", "install", f"torch=={version or _usual_torch(python)}")
+        installer.run("venv", "--python", str(python), str(folder))
+        installer.pip(folder / "bin" / "python", "install", f"torch=={version or _usual_torch(python)}")
 
     return _once(_torch_name(python, version), install) / "bin" / "python"
 
@@ -226,16 +275,12 @@ def _torch_in(pins: str) -> str:
 def _newest(python: Path, packages: Packages) -> list[str]:
     """Pins for ranges. Otherwise a range would be met by an old release that happens to fit our torch."""
     ranges = [package for package in packages if not (_is_exact(package) or Requirement(package).url)]
-    return _compile(python, *ranges, options=["--no-deps"]).splitlines() if ranges else []
-
-
-def _compile(python: Path, *requirements: str, options: Sequence[str] = ()) -> str:
-    return _uv(python, "compile", "-", "--no-header", "--no-annotate", *options, stdin="\n".join(requirements))
+    return installer.resolve(python, *ranges, options=["--no-deps"]).splitlines() if ranges else []
 
 
 @functools.cache
 def _installed(python: Path) -> str:
-    return _uv(python, "freeze", "--exclude-editable")
+    return installer.pip(python, "freeze", "--exclude-editable")
 
 
 @functools.cache
@@ -268,7 +313,7 @@ def _resolve(python: Path, installed: str, preferred: str, packages: Packages, *
         output.write_text(preferred or installed)
         # The torch of someone's own environment may be a build that no index has.
         excluded.write_text("torch" if keeps_torch and not with_companions else "")
-        _compile(python, *wanted, options=[*options, "--excludes", str(excluded), "-o", str(output)])
+        installer.resolve(python, *wanted, options=[*options, "--excludes", str(excluded), "-o", str(output)])
         return output.read_text()
 
 
@@ -283,7 +328,9 @@ def _released(python: Path, packages: Packages) -> datetime | None:
     sources = {package: source for package in packages if (source := _git_source(package))}
     times = [[datetime.fromtimestamp(git.commit(each.url, each.revision).time, UTC)] for each in sources.values()]
     if listed := "\n".join(package for package in packages if package not in sources):
-        lock = tomllib.loads(_uv(python, "compile", "-", "--no-deps", "--format", "pylock.toml", stdin=listed))
+        lock = tomllib.loads(
+            installer.pip(python, "compile", "-", "--no-deps", "--format", "pylock.toml", stdin=listed)
+        )
         for package in lock["packages"]:
             files = package.get("wheels") or [package.get("sdist", {})]
             times.append([file["upload-time"] for file in files if "upload-time" in file])
@@ -321,17 +368,3 @@ def _once(name: str, build: Callable[[Path], object]) -> Path:
 
 def _digest(*parts: str) -> str:
     return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:16]
-
-
-def _uv(python: Path, verb: str, *arguments: str, stdin: str = "") -> str:
-    return _run("pip", verb, "--python", str(python), *arguments, stdin=stdin)
-
-
-def _run(*arguments: str, stdin: str = "") -> str:
-    command = [find_uv_bin(), "--color=never", *arguments]
-    done = subprocess.run(command, input=stdin, env=uv_environment(), capture_output=True, text=True)
-    if done.returncode:
-        said = redacted(" ".join(done.stderr.split()))
-        kind = _Conflict if "No solution found" in said else NotInstalled
-        raise kind(f"Cannot install the packages: {said[-600:]}")
-    return done.stdout

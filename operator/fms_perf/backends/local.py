@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 import json
 import os
 import shutil
@@ -27,6 +28,8 @@ from fms_perf.trial import Placement
 
 _MAIN = str(files("fms_perf") / "entrypoint" / "fmsperf_main.py")
 _SECONDS_TO_STOP = 5
+_COMPILED_CODE = ("TORCH_EXTENSIONS_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
+"""Two releases that share one of these folders rebuild its contents in turn."""
 _AMD_NODES = Path("/sys/class/kfd/kfd/topology/nodes")
 _NOT_INHERITED = "DATASET_REPLICATION", "HIP_VISIBLE_DEVICES"  # ROCm reads CUDA_VISIBLE_DEVICES too
 
@@ -44,7 +47,7 @@ def visible_gpus() -> list[str]:
 
 
 class LocalJob:
-    def __init__(self, launch: Launch, log_path: Path, gpus: list[str]) -> None:
+    def __init__(self, launch: Launch, log_path: Path, gpus: list[str], caches: Path) -> None:
         self.logs = [log_path]
         self._gpus = gpus
         environment = _environment(launch.spec, launch.variant)
@@ -52,7 +55,7 @@ class LocalJob:
         self._work = self._scratch.path
         variables = {
             **{name: value for name, value in os.environ.items() if name not in _NOT_INHERITED},
-            **_variables_of(environment, launch.variant),
+            **_variables_of(environment, launch.variant, caches),
             "CUDA_VISIBLE_DEVICES": ",".join(gpus),
             "NODE_NAME": socket.gethostname(),
             "FMS_PERF_WORK": str(self._work),
@@ -62,7 +65,7 @@ class LocalJob:
         written: dict[str, Any] = launch.settings() | {"packages": []}  # they are in the overlay
         for own, side in zip(written.get("sides", ()), launch.sides, strict=True):
             its = _environment(launch.spec, side.variant)
-            own |= {"packages": [], "python": str(its.python), "variables": _variables_of(its, side.variant)}
+            own |= {"packages": [], "python": str(its.python), "variables": _variables_of(its, side.variant, caches)}
         self._started, self._finished = time.time(), 0.0
         # The settings hold `env`. In a file without a name, they are gone with the processes, however those end.
         with log_path.open("wb") as output, tempfile.TemporaryFile("w") as settings:
@@ -113,6 +116,10 @@ class LocalJob:
 class LocalBackend:
     """Without a GPU, each one that a trial asks for is a process on the CPU."""
 
+    def __init__(self) -> None:
+        self._caches: scratch.Scratch | None = None
+        """Of compiled code. They last for one run, so that all sides find them cold once and warm afterwards."""
+
     def prepare(self, spec: Spec) -> None:
         if spec.decision.parallel > 1:
             raise UsageError("decision.parallel needs a node for each pair, and this machine is one.")
@@ -130,7 +137,8 @@ class LocalBackend:
     def start(self, name: str, launch: Launch, folder: Path) -> LocalJob:
         count = launch.workload.gpus
         first = launch.slot.job * count
-        return LocalJob(launch, folder / f"{name}.0.log", visible_gpus()[first : first + count])
+        self._caches = self._caches or scratch.Scratch()
+        return LocalJob(launch, folder / f"{name}.0.log", visible_gpus()[first : first + count], self._caches.path)
 
     def remove(self, name: str) -> None:
         """A trial ends by itself once the process that started it is gone."""
@@ -139,7 +147,9 @@ class LocalBackend:
         return None  # a trial's processes end with this one
 
     def close(self) -> None:
-        pass
+        if self._caches:
+            self._caches.remove()
+        self._caches = None
 
 
 def setting(spec: Spec) -> list[str]:
@@ -158,11 +168,13 @@ def setting(spec: Spec) -> list[str]:
     return [*sorted(each.contents() for each in used), local_code.mark(folders, files)]
 
 
-def _variables_of(environment: Environment, variant: Variant) -> dict[str, str]:
+def _variables_of(environment: Environment, variant: Variant, caches: Path) -> dict[str, str]:
     """All that depend on the variant, so that one side of a pair inherits none of the other's."""
     programs = [f"{environment.overlay}/bin"] if environment.overlay else []
     is_ours = environment.overlay and not variant.python  # compiling costs seconds a trial, so our cache keeps it
+    software = hashlib.sha256(f"{environment} {variant.env.get('PYTHONPATH')}".encode()).hexdigest()[:12]
     return {
+        **{name: str(caches / software / name.lower()) for name in _COMPILED_CODE},
         "PATH": os.pathsep.join([*programs, str(environment.python.parent), *os.get_exec_path()]),
         "PYTHONPATH": os.pathsep.join(map(str, filter(None, [environment.overlay, os.environ.get("PYTHONPATH")]))),
         "FMS_PERF_OVERLAY": str(environment.overlay or ""),
