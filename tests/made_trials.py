@@ -78,9 +78,12 @@ def spec_of(*names, **fields):
     return validate({"spec": {"variants": [{"name": name} for name in names], **fields}}).spec
 
 
-def play(spec, behave, *, noise=0.005, seed=0):
-    """Runs the spec's plan. `behave(launch)` gives the arguments of `make`. Returns the result, trials and launches."""
-    plan, trials, launches, luck = for_spec(spec), [], [], random.Random(seed)
+def play(spec, behave, *, noise=0.005, seed=0, history=None):
+    """Runs the spec's plan. `behave(launch)` gives the arguments of `make`. Returns the result, trials and launches.
+
+    It puts what it leaves to later runs at the front of `history`.
+    """
+    plan, trials, launches, luck = for_spec(spec, history=list(history or ())), [], [], random.Random(seed)
     while round_ := plan.next_round(trials):
         assert len(trials) < 2000, "the plan does not end"
         began = 1000.0 * len(trials)
@@ -91,6 +94,8 @@ def play(spec, behave, *, noise=0.005, seed=0):
             fields.setdefault("sides", len(launch.sides) or 1)
             trials.append(make(**{"slot": launch.slot, "began": began, "lingers": 20 * bool(launch.gate)} | fields))
             launches.append(launch)
+    if history is not None:
+        history[:0] = plan.precedents(trials)
     return plan.result(trials), trials, launches
 
 

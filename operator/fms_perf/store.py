@@ -9,7 +9,7 @@ import logging
 import os
 import secrets
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -20,6 +20,7 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, RootModel, ValidationError
 
 from fms_perf.errors import RunError, UsageError
+from fms_perf.judge.rules.noise import Precedent
 from fms_perf.redaction import own, redacted_document
 from fms_perf.redaction.shapes import PRIVATE
 from fms_perf.result.model import Result
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 _Stored = TypeVar("_Stored", bound=BaseModel)
 _PRIVATE_TEXTS, _OWNER_ONLY = "private.json", 0o600
+_HISTORY, _PRECEDENTS, _Precedents = "earlier-noise.json", "noise.json", RootModel[list[Precedent]]
+_RUNS_SEARCHED = 200
 
 
 def write(path: Path, text: str, mode: int = 0o666) -> None:
@@ -114,6 +117,23 @@ class Run:
         """The latest of the same benchmark that came before this one, oldest first."""
         earlier = [run for run in runs(self.path.parent) if run.id < self.id]
         return [result for run in earlier[-most:] if (result := run.result())]
+
+    def history(self) -> list[Precedent]:
+        """What it was given of earlier runs when it began, the latest first."""
+        stored = read(self.path / _HISTORY, _Precedents)
+        return stored.root if stored else []
+
+    def take_history(self, workloads: Container[str]) -> None:
+        """Copies it from the latest runs of any name. A resumed run keeps its own, and so is planned as before."""
+        if any(self.trial_folder.glob("*.json")):
+            return
+        paths = sorted(self.path.parent.parent.glob(f"*/*/{_PRECEDENTS}"), key=lambda path: path.parent.name)
+        left = [stored.root for path in reversed(paths[-_RUNS_SEARCHED:]) if (stored := read(path, _Precedents))]
+        if history := [each for run in left for each in run if each.workload in workloads]:
+            write(self.path / _HISTORY, _Precedents(history).model_dump_json())
+
+    def leave(self, precedents: list[Precedent]) -> None:
+        write(self.path / _PRECEDENTS, _Precedents(precedents).model_dump_json())
 
     def add(self, trial: Trial) -> None:
         write(self.trial_folder / f"{trial.name}.json", trial.model_dump_json())

@@ -53,7 +53,7 @@ def test_a_regression_is_stored_and_shown_again(tmp_path):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_run_leaves_nothing_running_and_resumes_and_a_finished_one_starts_afresh(tmp_path, stop):
-    arguments = standins("--max-runs=2", step=0.03)
+    arguments = standins("--max-runs=2", "--set=decision.profile=never", step=0.03)
     marker = f"MARK={tmp_path}"
     process = start(tmp_path, *arguments, env={"MARK": str(tmp_path)})
     wait_for(lambda: stored(tmp_path) and len(running(marker)) > 2)

@@ -91,15 +91,15 @@ def test_the_terminal_table():
     )
     paragraphs = report.render(result, "table").split("\n\n")
     assert paragraphs[0] == "Regression: new has step time +68.0% against old."
-    assert "3 pairs. A full run would take 551 s instead of 330 s." in paragraphs
+    assert "2 pairs. A full run would take 551 s instead of 330 s." in paragraphs
     assert next(text for text in paragraphs if text.startswith("METRIC")).splitlines() == [
-        "METRIC           BASELINE  CANDIDATE  CHANGE          INTERVAL  VERDICT",
-        "step time          100 ms     168 ms  +68.0%  +68.0% to +68.0%  regression",
-        "full run time       330 s      551 s  +67.0%  +67.0% to +67.0%  regression",
-        "host memory       500 MiB    500 MiB   +0.0%    +0.0% to +0.0%  unchanged",
-        "start-up time      5.00 s     5.00 s   +0.0%    +0.0% to +0.0%  unchanged",
-        "loss                    2          2   +0.0%    +0.0% to +0.0%  unchanged",
-        "tokens a second     1,000      595.2  -40.5%                 -",
+        "METRIC           BASELINE  CANDIDATE  CHANGE           INTERVAL  VERDICT",
+        "step time          100 ms     168 ms  +68.0%  +24.7% to +126.4%  regression",
+        "full run time       330 s      551 s  +67.0%  +18.3% to +135.7%  regression",
+        "host memory       500 MiB    500 MiB   +0.0%   -10.3% to +11.5%  inconclusive",
+        "start-up time      5.00 s     5.00 s   +0.0%                  -  inconclusive",
+        "loss                    2          2   +0.0%   -12.4% to +14.1%  inconclusive",
+        "tokens a second     1,000      595.2  -40.5%                  -",
     ]
 
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fms_perf
-from benchmarks.simulate import Machine, simulate
+from benchmarks.simulate import Machine, means, night
 
 times = st.floats(0.01, 1000)
 pairs = st.lists(st.tuples(times, times), min_size=3, max_size=30)
@@ -53,8 +53,11 @@ def test_units_do_not_matter_and_sides_mirror(runs, unit):
 
 @pytest.mark.parametrize("machine", [Machine(0.037), Machine(0.037, busy=True, turns=True)], ids=["images", "turns"])
 def test_error_rates_and_cost_of_whole_comparisons(machine):
-    same, pairs, _ = simulate(machine, 0, 40)
-    assert (same["regression"], pairs < 12) == (0, True)
-    slower, *_ = simulate(machine, 0.05, 40)
-    assert slower["unchanged"] <= 3 and slower["regression"] >= 32
-    assert simulate(machine, 0.68, 10)[1] <= 5
+    def simulate(slowdown, count):
+        return means(night(machine, slowdown, number, None) for number in range(count))
+
+    _, regressions, pairs, _ = simulate(0, 40)
+    assert (regressions, pairs < 12) == (0, True)
+    passes, regressions, *_ = simulate(0.05, 40)
+    assert passes < 0.08 and regressions >= 0.8
+    assert simulate(0.68, 10)[2] <= 4

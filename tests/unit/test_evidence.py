@@ -84,7 +84,7 @@ LOSSES = {
 
 
 @pytest.mark.parametrize("lost", LOSSES)
-@pytest.mark.parametrize("pair", range(3))
+@pytest.mark.parametrize("pair", range(2))
 def test_one_trial_without_a_figure_hides_nothing(lost, pair):
     result, *_ = compare(lambda launch: LOSSES[lost] if launch.slot.pair == pair else gpu(15), gpu())
     assert result.comparisons[0].metrics["gpu_memory"].verdict == "regression"

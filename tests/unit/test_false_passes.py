@@ -3,8 +3,9 @@
 import pytest
 
 from fms_perf import report
+from fms_perf.judge.rules.sequential import decide
 from fms_perf.trial import Placement
-from tests.made_trials import MIB, kinds
+from tests.made_trials import kinds
 from tests.unit.test_verdicts import compare
 
 
@@ -82,8 +83,7 @@ def test_a_pair_that_the_machine_slowed_costs_one_pair(pair):
 
 
 def test_an_interval_far_beyond_the_threshold_is_a_regression():
-    result, *_ = compare(lambda launch: {"memory": (684, 695, 707)[launch.slot.pair] * MIB}, decision={"maxRuns": 3})
-    memory = result.comparisons[0].metrics["host_memory"]
+    memory = decide([500] * 3, [684, 695, 707], threshold=0.1, tests=10)
     assert (memory.verdict, memory.interval) == ("regression", pytest.approx((0.30, 0.48), abs=0.02))
 
 

@@ -79,8 +79,8 @@ def test_trials_grow_where_steps_are_noisy_and_start_up_is_dear():
     def jittery(startup):
         return lambda launch: {"startup": startup, "seconds": [luck.gauss(0.1, 0.01) for _ in range(launch.steps)]}
 
-    cheap, dear = (compare(jittery(startup), jittery(startup))[2][2].steps for startup in (0.1, 60))
-    assert cheap == 25 < 60 < dear
+    cheap, dear = (compare(jittery(startup), jittery(startup))[2][4].steps for startup in (0.1, 60))
+    assert cheap < 30 < 60 < dear
     assert {launch.steps for launch in compare(decision={"full": True})[2]} == {None}
     assert {launch.steps for launch in compare(decision={"steps": 7})[2]} == {7}
 
@@ -213,7 +213,7 @@ def test_a_decided_candidate_runs_no_more():
     steps = {"a": lambda: 0.1, "slow": lambda: 0.2, "noisy": lambda: luck.gauss(0.1, 0.004)}
     result, *_ = play(spec_of(*steps), lambda launch: {"step": steps[launch.slot.variant]()})
     slow, noisy = result.comparisons
-    assert (slow.verdict, slow.pairs, noisy.verdict) == ("regression", 3, "unchanged") and noisy.pairs > 3
+    assert (slow.verdict, slow.pairs, noisy.verdict) == ("regression", 2, "unchanged") and noisy.pairs > 3
 
 
 def test_pairs_run_side_by_side_after_the_first():

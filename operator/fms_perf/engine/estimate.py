@@ -1,6 +1,5 @@
 """What a Benchmark will cost, before it runs."""
 
-import json
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,8 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from fms_perf import redaction, store
+from fms_perf import store
 from fms_perf.errors import UsageError
+from fms_perf.judge.paired.precedents import workload_of
 from fms_perf.judge.rules import sequential
 from fms_perf.spec.benchmark import Spec
 from fms_perf.spec.matrix import Cell, expand
@@ -65,11 +65,11 @@ def _earlier_seconds(cells: Sequence[Cell], results: Path) -> dict[int, float]:
         return seconds
     wanted = defaultdict(list)
     for cell in cells:
-        wanted[_workload(cell.spec)].append(cell.index)
+        wanted[workload_of(cell.spec)].append(cell.index)
     for run in reversed(runs):
         if wanted and (benchmark := run.benchmark()):
             with suppress(UsageError):  # a matrix that this version would refuse
-                same = {cell.index: key for cell in expand(benchmark.spec) if (key := _workload(cell.spec)) in wanted}
+                same = {cell.index: key for cell in expand(benchmark.spec) if (key := workload_of(cell.spec)) in wanted}
                 lengths = defaultdict(list)
                 for trial in run.trials() if same else ():
                     if trial.outcome == "ok" and trial.slot.cell in same and not trial.slot.is_profile:
@@ -77,9 +77,3 @@ def _earlier_seconds(cells: Sequence[Cell], results: Path) -> dict[int, float]:
                 for key, own in lengths.items():
                     seconds |= dict.fromkeys(wanted.pop(key), statistics.fmean(own))
     return seconds
-
-
-def _workload(spec: Spec) -> str:
-    """All that sets a trial's length, apart from its variant. Stored workloads are masked, so this one is too."""
-    workload = redaction.masked_value(spec.workload.model_dump(mode="json", exclude_defaults=True))
-    return json.dumps([workload, spec.backend_name == "local", spec.decision.full, spec.decision.steps], sort_keys=True)

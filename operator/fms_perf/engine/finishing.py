@@ -51,7 +51,7 @@ def interrupt(run: Run, benchmark: Benchmark, command: str) -> Result:
 def so_far(run: Run, benchmark: Benchmark, trials: Sequence[Trial]) -> Result:
     """Of a run that has not reached its end. A regression that was shown stands, and nothing passes."""
     benchmark = safely_named(benchmark)
-    judged = for_spec(benchmark.spec).result(trials) if trials else Result()
+    judged = for_spec(benchmark.spec, history=run.history()).result(trials) if trials else Result()
     unsettled = {"verdict": "inconclusive", "reason": "the run did not reach its end"}
     message = f"The run did not reach its end. This is what its {units.count(len(trials), 'trial')} can show."
     changes = {

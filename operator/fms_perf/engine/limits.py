@@ -36,7 +36,7 @@ class Limits:
         elif peers and all(trial.slot.pair != slot.pair for trial in peers):  # half a pair would be of no use
             sides = len({trial.slot.variant for trial in peers})
             pairs = 1 if launches[0].sides else len(launches)
-            needed = statistics.fmean(trial.device_seconds for trial in peers) * sides * pairs
+            needed = statistics.fmean(t.own_seconds * max(1, t.placement.gpus) for t in peers) * sides * pairs
         else:
             needed = 0
         return cls(left if needed <= left else 0, _patience(launches[0], peers))
@@ -62,7 +62,7 @@ def _profile_cost(launch: Launch, trials: Sequence[Trial]) -> float:
     for variant, trial in latest.items():
         added_steps = (launch.steps or trial.steps) * _PROFILER_SLOWS - trial.steps
         added = added_steps * (figures.of(trial).step_time or 0) * max(1, trial.placement.gpus)
-        costs[variant] = trial.device_seconds + added
+        costs[variant] = trial.own_seconds * max(1, trial.placement.gpus) + added
     own = costs.pop(slot.variant, 0)
     begun = any(trial.slot.is_profile and trial.slot.pair == slot.pair for trial in in_cell)
     return own if begun else own + max(costs.values(), default=0)

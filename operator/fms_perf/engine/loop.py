@@ -1,5 +1,6 @@
 """Runs a plan to its end. All state is in the store, so a second call goes on where the first was stopped."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,9 +10,12 @@ from fms_perf.engine import finishing, limits, rounds
 from fms_perf.engine.gpu import GpuFetcher, GpuSource
 from fms_perf.engine.pins import Pins
 from fms_perf.errors import UsageError
+from fms_perf.judge.paired import outlook
+from fms_perf.judge.paired.precedents import workload_of
 from fms_perf.plan import for_spec
 from fms_perf.plan.bisect.overlays import Sources
-from fms_perf.plan.launch import Round
+from fms_perf.plan.compare import ComparePlan
+from fms_perf.plan.launch import Plan, Round
 from fms_perf.redaction import given
 from fms_perf.result.model import Result
 from fms_perf.spec.benchmark import Benchmark
@@ -19,6 +23,8 @@ from fms_perf.spec.rules import ConfigOf
 from fms_perf.store import Run
 from fms_perf.tables import Table
 from fms_perf.trial import Trial
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -56,6 +62,9 @@ def measure(
     benchmark = finishing.safely_named(benchmark)
     spec = benchmark.spec
     plan = for_spec(spec, config_of, sources)
+    if isinstance(plan, ComparePlan):
+        run.take_history({workload_of(cell.spec) for cell in plan.running})
+        plan = for_spec(spec, config_of, sources, run.history())
     trials = run.trials()
     backend.prepare(spec)
     pins = Pins(backend, trials)
@@ -75,11 +84,13 @@ def measure(
                 return launches
             if fetcher.wait():
                 fetcher.merge_into(trials)
-                plan = for_spec(spec, config_of, sources)  # the old one may remember a cell as finished
+                plan = for_spec(spec, config_of, sources, run.history())  # the old one may take a cell for finished
                 return plan.next_round(trials)
             return ()
 
+        has_warned = False
         while launches := next_round():
+            has_warned = has_warned or _warn_of_shortfall(plan, spec.decision.budget, trials)
             allowed = limits.Limits.of(spec.decision, trials, launches)
             if allowed.device_seconds <= 0:
                 break
@@ -94,7 +105,17 @@ def measure(
 
     findings = [*limits.findings(trials, refused=launches), *fetcher.findings()]
     judged = plan.result(trials)
+    if isinstance(plan, ComparePlan):
+        run.leave(plan.precedents(trials))
     return finishing.finish(run, benchmark, judged, trials, findings=findings, reference=reference, command=command)
+
+
+def _warn_of_shortfall(plan: Plan, budget: float | None, trials: Sequence[Trial]) -> bool:
+    for comparison in plan.result(trials).comparisons if budget and isinstance(plan, ComparePlan) else ():
+        if warning := outlook.shortfall(comparison, budget, trials):
+            log.warning("%s", warning)
+            return True
+    return False
 
 
 def _report(progress: Callable[[RunState], None], trials: Sequence[Trial], message: str, step: int) -> None:

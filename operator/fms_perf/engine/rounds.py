@@ -158,8 +158,7 @@ def _enforce_limits(followers: Sequence[_Follower], limits: Limits) -> None:
     for follower in followers:
         if follower.running_since:
             placement = follower.job.placement()
-            watched = placement.model_copy(update={"started": placement.started + follower.unwatched})
-            spent += watched.device_seconds
+            spent += placement.model_copy(update={"finished": placement.finished - follower.unwatched}).device_seconds
             allowed = limits.seconds * max(1, len(follower.launch.sides))  # each side also waits for the others
             if time.time() - follower.running_since - follower.unwatched > allowed:
                 follower.end("timed-out", f"still running after {units.duration(allowed)}")

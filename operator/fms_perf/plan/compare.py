@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from fms_perf.errors import UsageError
 from fms_perf.judge import cells as accounts
 from fms_perf.judge.causes import symptoms
-from fms_perf.judge.measuring import figures
-from fms_perf.judge.paired import failures, scaling
+from fms_perf.judge.measuring import differences, figures
+from fms_perf.judge.paired import failures, outlook, precedents, scaling
 from fms_perf.judge.rules import findings
+from fms_perf.judge.rules.noise import Precedent
 from fms_perf.plan import length
 from fms_perf.plan.causes.investigation import Investigation
 from fms_perf.plan.concurrency import ConcurrentRuns
@@ -16,6 +17,7 @@ from fms_perf.plan.experiments.ends import Ends
 from fms_perf.plan.experiments.history import Finished, History
 from fms_perf.plan.launch import Launch, Round
 from fms_perf.plan.pairs import PairedRuns
+from fms_perf.result.changes import Finding
 from fms_perf.result.model import Comparison, Result, worst
 from fms_perf.result.order import worst_first
 from fms_perf.spec.benchmark import Spec
@@ -23,10 +25,13 @@ from fms_perf.spec.matrix import Cell, expand
 from fms_perf.spec.rules import ConfigOf
 from fms_perf.trial import NOT_STARTED, Slot, Trial
 
+_ROOM_FOR_A_PROFILE = 2.5
+"""In pairs: one more, and then a profiled one, which is slower."""
+
 
 class ComparePlan:
-    def __init__(self, spec: Spec, config_of: ConfigOf | None = None) -> None:
-        self.spec = spec
+    def __init__(self, spec: Spec, config_of: ConfigOf | None = None, history: Sequence[Precedent] = ()) -> None:
+        self.spec, self._history = spec, history
         self.cells = expand(spec, config_of)
         self.running = [cell for cell in self.cells if cell.runs]
         if not self.running:
@@ -42,7 +47,7 @@ class ComparePlan:
             own = [trial for trial in by_cell[cell.index] if cell.spec.is_concurrent or trial.slot.is_ordinary]
             if self._finished.get(cell.index) != len(own):
                 if launches := self._next_in(cell, own):
-                    return launches
+                    return self._last_chance_of_a_profile(launches[0].slot, trials) or launches
                 self._finished[cell.index] = len(own)
         return next((launches for each in self._investigations(by_cell) if (launches := each.next_round)), ())
 
@@ -51,6 +56,10 @@ class ComparePlan:
         parts = [self._result_of(cell, by_cell[cell.index]) for cell in self.running]
         explained = {_identity(c): c for c in map(Investigation.comparison, self._investigations(by_cell))}
         comparisons = [explained.get(_identity(c), c) for part in parts for c in part.comparisons]
+        comparisons = [
+            each.model_copy(update={"findings": [*each.findings, *self._companions(each), *outlook.ruled_out(each)]})
+            for each in comparisons
+        ]
         verdicts = [
             part.verdict for part in parts if part.verdict and not (part.error and part.verdict != "regression")
         ]
@@ -73,8 +82,28 @@ class ComparePlan:
             scaling=scaling.efficiencies(self.running, ordinary),
         )
 
+    def precedents(self, trials: Sequence[Trial]) -> list[Precedent]:
+        """What this run leaves to later ones."""
+        by_cell = _by_cell(trials)
+        return [each for cell, paired in self._paired.items() for each in paired.precedents(by_cell[cell])]
+
+    def _companions(self, comparison: Comparison) -> list[Finding]:
+        """Where only packages were to differ: the likely suspects that had to change with them."""
+        spec = self.cells[comparison.cell_index].spec
+        sides = [each for each in spec.variants if each.name in (comparison.baseline, comparison.candidate)]
+        moved = [
+            f"{name} ({was or 'none'} to {now or 'none'})"
+            for name, (was, now) in comparison.packages.items()
+            if differences.is_suspect(name) and name not in spec.named_packages
+        ]
+        if not moved or len({(side.image, side.python) for side in sides}) > 1 or not spec.named_packages:
+            return []
+        step = "Name a version of each on both sides, or let `bisect` tell them apart."
+        return [Finding(kind="companions", message=f"{', '.join(moved)} had to change too.", next_step=step)]
+
     def _paired_runs(self, cell: Cell) -> PairedRuns:
         baseline, *candidates = cell.spec.variants
+        workload = precedents.workload_of(cell.spec) if self._history else None
         return PairedRuns(
             cell.spec,
             baseline,
@@ -83,6 +112,7 @@ class ComparePlan:
             cell.key,
             tests=self.tests,
             despite_baseline=bool(self.spec.matrix),
+            history=[each for each in self._history if each.workload == workload],
         )
 
     def _next_in(self, cell: Cell, trials: Sequence[Trial]) -> Round:
@@ -119,16 +149,35 @@ class ComparePlan:
             return Result(findings=[*idle, *findings.about(name, good)], verdict=None if good else "inconclusive")
         return Result.of(self._paired[cell.index].comparisons(trials))
 
+    def _last_chance_of_a_profile(self, due: Slot, trials: Sequence[Trial]) -> Round:
+        """Where the budget will buy no verdict, its last pair is better spent on where the time goes."""
+        budget, paired = self.spec.decision.budget, self._paired.get(due.cell)
+        own = _by_cell(trials)[due.cell]
+        if not (budget and paired) or any(trial.slot.pair == due.pair for trial in paired.own(own)):
+            return ()
+        for comparison in paired.comparisons(own):
+            is_last = outlook.pairs_left(comparison, budget, trials) < _ROOM_FOR_A_PROFILE
+            if is_last and outlook.shortfall(comparison, budget, trials):
+                investigation = self._investigation(comparison, own)
+                if investigation and investigation.next_round:
+                    return investigation.next_round
+        return ()
+
     def _investigations(self, by_cell: dict[int, list[Trial]]) -> Iterator[Investigation]:
-        """One for each candidate that regressed, in the cell where it is worst."""
+        """One for each candidate that regressed or may have, in the cell where it is worst."""
         comparisons = [each for cell, paired in self._paired.items() for each in paired.comparisons(by_cell[cell])]
         investigated: set[str] = set()
-        for comparison in worst_first(comparisons):
-            if comparison.candidate not in investigated and (regressed := symptoms.of(comparison)):
-                investigated.add(comparison.candidate)
-                paired = self._paired[comparison.cell_index]
-                ends = Ends(History(by_cell[paired.cell], self._experiments), paired, comparison, regressed[0])
-                yield Investigation(ends, paired.candidates.index(ends.bad))
+        for each in worst_first(comparisons):
+            if each.candidate not in investigated and (found := self._investigation(each, by_cell[each.cell_index])):
+                investigated.add(each.candidate)
+                yield found
+
+    def _investigation(self, comparison: Comparison, trials: Sequence[Trial]) -> Investigation | None:
+        if not (worse := symptoms.of(comparison) or symptoms.suspected(comparison)):
+            return None
+        paired = self._paired[comparison.cell_index]
+        ends = Ends(History(trials, self._experiments), paired, comparison, worse[0])
+        return Investigation(ends, paired.candidates.index(ends.bad))
 
 
 def _identity(comparison: Comparison) -> tuple[int, str]:

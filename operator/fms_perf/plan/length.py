@@ -25,6 +25,10 @@ _USUAL_NOISE = {False: 0.02, True: 0.005}
 """Of a pair that no length takes away, by whether it took turns. Half of it is the least that is ever believed."""
 _GROWTH_SHARE_OF_THE_RUN, _GROWTH_SHARE_OF_COST = 0.05, 0.25
 """The most that is spent on ruling out growth: of the run's steps, and of what the fewest pairs cost."""
+_AS_LONG = 1.5
+"""A pair that is this many times too short is not made again."""
+_PRECISE = 0.1
+"""In thresholds: an error from the noise of the steps that does not matter."""
 _OBVIOUS = 10
 """In thresholds: a change that three pairs show at any noise that `benchmarks/simulate.py` tries."""
 
@@ -53,7 +57,10 @@ def for_pair(table: Evidence, seconds_left: float) -> int | None:
     if floor == FIRST and all(_is_obvious(pair, rule.threshold) for pair in timed):
         return warm_up + max(CYCLE, warm_up)
     timed = [pair for pair in timed if pair.took_turns != table.turns_mislead] or timed  # those like the next
-    return max(floor, _to_bound_growth(table, timed, seconds_left), warm_up + _cheapest(timed, rule, seconds_left))
+    for_growth = _to_bound_growth(table, timed, seconds_left)
+    if floor == FIRST and len(table.scored) > 1 and _few_steps_will_do(timed, rule.threshold):
+        return max(for_growth, warm_up + max(CYCLE, warm_up))
+    return max(floor, for_growth, warm_up + _cheapest(timed, rule, seconds_left))
 
 
 def to_repeat(table: Evidence, steps: int | None) -> range:
@@ -66,16 +73,18 @@ def to_repeat(table: Evidence, steps: int | None) -> range:
 
 
 def _to_bound_growth(table: Evidence, pairs: Sequence[Pair], seconds_left: float) -> int:
-    """Growth that only real steps provoke is too slight for a short trial, so the last pair that is needed runs on."""
+    """Growth that only real steps provoke is too slight for a short trial, so the first pair that could end in a pass
+    is a long one."""
     planned = max(row.before.projection.steps or row.pair.before.projection.steps or 0 for row in table.rows)
     ruled_out = trends.ruled_out(table.scored)
-    if len(table.scored) != MIN_PAIRS - 1 or (ruled_out is not None and ruled_out * planned / 2 < table.rule.threshold):
+    if len(table.scored) >= MIN_PAIRS or (ruled_out is not None and ruled_out * planned / 2 < table.rule.threshold):
         return 0
-    if all((pair.after.step_time or 0) > (1 + table.rule.threshold) * (pair.before.step_time or 0) for pair in pairs):
+    if table.least_slowdown > 1:
         return 0
     start, step = _costs(pairs)
     seconds = FIRST * step + _GROWTH_SHARE_OF_COST * MIN_PAIRS * (start + FIRST * step)
-    return int(min(_GROWTH_SHARE_OF_THE_RUN * planned, min(seconds, _affordable(pairs, seconds_left)) / step))
+    steps = int(min(_GROWTH_SHARE_OF_THE_RUN * planned, min(seconds, _affordable(pairs, seconds_left)) / step))
+    return 0 if any(pair.steps.stop > steps / _AS_LONG for pair in table.scored[1:]) else steps
 
 
 def _cheapest(pairs: Sequence[Pair], rule: DecisionRule, seconds_left: float) -> int:
@@ -118,6 +127,13 @@ def _costs(pairs: Sequence[Pair]) -> tuple[float, float]:
     step = passes * statistics.fmean((pair.before.step_time or 0) + (pair.after.step_time or 0) for pair in pairs)
     apart = (p.baseline.own_seconds + p.candidate.own_seconds - step * (p.steps.stop - p.steps.start) for p in pairs)
     return min(apart), step
+
+
+def _few_steps_will_do(pairs: Sequence[Pair], threshold: float) -> bool:
+    """Whether steps are dear, and so regular that more than one cycle of them adds nothing."""
+    start, step = _costs(pairs)
+    within = max(pair.step_to_step_variance for pair in pairs)
+    return CYCLE * step > start and math.sqrt(within / CYCLE) < _PRECISE * threshold
 
 
 def _is_obvious(pair: Pair, threshold: float) -> bool:

@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from fms_perf.judge.paired import comparison, coverage, screening
+from fms_perf.judge.paired import comparison, coverage, precedents, screening
 from fms_perf.judge.paired.evidence import Evidence
+from fms_perf.judge.rules.noise import Precedent
 from fms_perf.plan import length, turn_taking
 from fms_perf.plan.launch import FIRST_SEED, Launch, Round, WholeRun
 from fms_perf.result.model import Comparison
@@ -50,7 +51,13 @@ class PairedRuns:
     take turns, and later ones only while that could change the verdict."""
     settled: Callable[[Comparison], bool] | None = field(default=None, kw_only=True)
     """For a narrower question than the verdict: whether that is answered."""
+    history: Sequence[Precedent] | None = field(default=None, kw_only=True)
+    """Earlier comparisons of this workload, the latest first. With None, the noise has no prior at all."""
     _matches: screening.Matches = field(default_factory=dict, kw_only=True, compare=False, repr=False)
+    _tables: dict[tuple[str, str], tuple[object, Evidence]] = field(
+        default_factory=dict, init=False, compare=False, repr=False
+    )
+    """The latest of each candidate, with its trials."""
 
     def next_round(self, trials: Sequence[Trial]) -> Round:
         """One launch for each open block. Empty once every comparison is final."""
@@ -78,6 +85,12 @@ class PairedRuns:
             results.append(self._compare(self._table(own, candidate)).model_copy(update=details))
         return results
 
+    def precedents(self, trials: Sequence[Trial]) -> list[Precedent]:
+        """What these comparisons leave to later ones."""
+        tables = (self._table(self.own(trials), candidate) for candidate in self.candidates)
+        workload = precedents.workload_of(self.spec)
+        return [precedents.left_by(each, workload, comparison.decide(each).verdict) for each in tables if each.scored]
+
     def to_cover(self, trials: Sequence[Trial]) -> WholeRun | None:
         """For a plan that starts these pairs itself: how the next runs on to the program's end."""
         return _whole_run([coverage.need(self._table(self.own(trials), candidate)) for candidate in self.candidates])
@@ -87,7 +100,10 @@ class PairedRuns:
 
     def _table(self, own: Sequence[Trial], candidate: Variant) -> Evidence:
         names, sides = (self.baseline.name, candidate.name), (_of(own, self.baseline), _of(own, candidate))
-        return screening.tabulate(names, sides, self.spec.decision, self.tests, self._matches)
+        if self._tables.get(names, [None])[0] != sides:
+            table = screening.tabulate(names, sides, self.spec.decision, self.tests, self._matches, self.history)
+            self._tables[names] = sides, table
+        return self._tables[names][1]
 
     def _compare(self, table: Evidence) -> Comparison:
         result = comparison.compare(table)
@@ -100,7 +116,9 @@ class PairedRuns:
         table = self._table(earlier, candidate)
         if (self._compare(table) if self.settled else comparison.decide(table)).final:
             return None
-        need = coverage.need(table) if self.whole_run is not False else None
+        # A search needs the whole run in any case, to learn what else has changed.
+        is_wanted = self.whole_run is not False and (self.settled or coverage.is_due(table))
+        need = coverage.need(table) if is_wanted else None
         need = need if need and need.is_possible else coverage.Need() if self.whole_run else None
         return _Needs(candidate, table, None if need and need.in_full else length.for_pair(table, seconds_left), need)
 

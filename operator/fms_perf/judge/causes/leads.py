@@ -12,8 +12,10 @@ from fms_perf.result.model import Comparison
 from fms_perf.trial import Measurement
 
 _WORD = re.compile(r"[A-Z]?[a-z]{3,}")
+_CALL_OR_ATTRIBUTE = re.compile(r"\.\w+|\w+\(")
+"""A line's local variables, such as `batch_size`, say little about what it does."""
 _GROWN = 2
-"""A word stands for the change only if the code that has it costs so many times more. `train` is in every stack."""
+"""A word stands for the change only if its share of the whole grew so many times. `train` is in every stack."""
 
 
 def settings_to_try(
@@ -36,7 +38,8 @@ def settings_to_try(
     causes = lines.causes(comparison, symptom, *runs)
     known = {frame.source for entry in old if entry.amount for frame in entry.stack}
     is_new_code = any(is_main(cause, causes) and cause.source not in known for cause in causes)
-    same_tokens = work.is_same(figures.of(runs[0]).padded_tokens, figures.of(runs[1]).padded_tokens)
+    before, after = (figures.step_tokens(run, padded=True) for run in runs)
+    same_tokens = work.is_same(sum(before[: len(after)]), sum(after[: len(before)]))
     same_kernels = not (both[0].steps and both[1].steps and profiles.changes(both[0].steps, both[1].steps))
     return named if is_new_code and same_tokens and same_kernels else list(dict.fromkeys([*named, *values]))
 
@@ -46,11 +49,13 @@ def _grown_words(old: Sequence[Entry], new: Sequence[Entry]) -> set[str]:
         blame.totals((word, entry.amount) for entry in side for word in _words_of(entry)) for side in (old, new)
     )
     least = MAIN_SHARE * (blame.total(new) - blame.total(old))
-    return {word for word, now in after.items() if now > _GROWN * (was := before.get(word, 0)) and now - was > least}
+    grown = _GROWN * blame.total(new) / (blame.total(old) or 1)
+    return {word for word, now in after.items() if now > max(grown * before.get(word, 0), least)}
 
 
 def _words_of(entry: Entry) -> set[str]:
-    return _words(entry.inside, entry.phase, *((frame.file, frame.function, frame.source) for frame in entry.stack))
+    places = ((frame.file, frame.function, _CALL_OR_ATTRIBUTE.findall(frame.source)) for frame in entry.stack)
+    return _words(entry.inside, entry.phase, *places)
 
 
 def _words(*things: object) -> set[str]:

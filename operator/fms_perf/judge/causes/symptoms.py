@@ -21,6 +21,14 @@ def of(comparison: Comparison) -> list[str]:
     return [name for name in regressed if not (name == "full_run_time" and repeats)]
 
 
+def suspected(comparison: Comparison) -> list[str]:
+    """Of one without a verdict: step time and memory, where they look worse than their thresholds."""
+    if comparison.verdict != "inconclusive" or comparison.outcomes != ("ok", "ok"):
+        return []
+    metrics = ((name, own) for name, own in comparison.metrics.items() if name == "step_time" or name in MEMORY)
+    return [name for name, own in metrics if own.interval and own.change > (own.threshold or 0)]
+
+
 def part(comparison: Comparison, symptom: str) -> str | None:
     """The part of the full run whose time grew."""
     return comparison.full_run.grew if symptom == "full_run_time" and comparison.full_run else _PARTS.get(symptom)

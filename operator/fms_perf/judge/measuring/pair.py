@@ -112,6 +112,11 @@ class Pair:
         sums = [sum(leads[start : start + together]) for start in range(len(leads) - together + 1)]
         return statistics.fmean(lead**2 for lead in sums) / together / (1 - together / len(leads))
 
+    @property
+    def variance_from_steps(self) -> float:
+        """What the noise of all its steps adds to the variance of the ratio."""
+        return self.step_to_step_variance / max(1, self.steps.stop - self.steps.start)
+
     @cached_property
     def _step_times(self) -> list[tuple[float, float]]:
         before, after = (figures.step_seconds(run)[self.steps] for run in self.trials)

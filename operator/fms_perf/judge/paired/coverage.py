@@ -23,6 +23,10 @@ _TIMING_ERROR = 0.25
 """The share by which one timing of a part may be off."""
 _WITHIN_NOISE = 0.6
 """In thresholds. Later steps are a few real ones, which differ by this much between two runs of the same program."""
+_SMALL_GAIN = 3
+"""In thresholds. Up to this, later steps that look faster are not worth another pair that runs on."""
+_NO_PASS_IN_SIGHT = 1.5
+"""In thresholds: how much slower the steps of every pair have been."""
 _TRIES = 2
 _ALWAYS_AFFORDABLE = 600
 """Device seconds that finishing a run may take without a budget. It is less than an inconclusive night costs."""
@@ -54,6 +58,11 @@ def with_shared_failures_excused(sides: Sequence[Sequence[Trial]]) -> Sequence[S
     return (
         [[excused(trial) if trial.slot.pair in both else trial for trial in side] for side in sides] if both else sides
     )
+
+
+def is_due(table: Evidence) -> bool:
+    """Only a pass is a promise about the whole run, so covering it waits while the steps alone rule one out."""
+    return table.least_slowdown < _NO_PASS_IN_SIGHT or len(table.scored) + 1 >= table.rule.max_runs
 
 
 def need(table: Evidence) -> Need | None:
@@ -139,11 +148,13 @@ def _is_in_doubt(table: Evidence, covered: Sequence[Pair]) -> bool:
 
 
 def later_steps_agree(table: Evidence, pairs: Sequence[Pair]) -> bool:
-    """Whether the median pair shows no more of a difference than noise does."""
-    both = [[run.projection.covered.get(LATER_STEPS) for run in (pair.before, pair.after)] for pair in pairs]
-    leads = [
-        (after.seconds - before.seconds) / pair.before.projection.seconds
-        for pair, (before, after) in zip(pairs, both, strict=True)
-        if before and after
-    ]
-    return abs(statistics.median(leads or [0])) < _WITHIN_NOISE * table.rule.threshold
+    """Whether the median pair shows no more of a difference than noise does, or a small gain that changes nothing."""
+    leads, totals = [], []
+    for pair in pairs:
+        before, after = pair.before.projection, pair.after.projection
+        if LATER_STEPS in before.covered and LATER_STEPS in after.covered:
+            leads.append((after.covered[LATER_STEPS].seconds - before.covered[LATER_STEPS].seconds) / before.seconds)
+            totals.append(after.seconds / before.seconds - 1)
+    lead, total = (statistics.median(shares or [0]) / table.rule.threshold for shares in (leads, totals))
+    passes_without_it = total - lead < _WITHIN_NOISE
+    return -(_SMALL_GAIN if passes_without_it else _WITHIN_NOISE) < lead < _WITHIN_NOISE

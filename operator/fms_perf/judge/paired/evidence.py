@@ -11,6 +11,7 @@ from fms_perf.judge.measuring.pair import Pair
 from fms_perf.judge.paired.failures import Account
 from fms_perf.judge.paired.trends import Trend
 from fms_perf.judge.rules import metrics, modes, thresholds
+from fms_perf.judge.rules.sequential import Prior
 from fms_perf.result.changes import PASSES, Finding, LeftOut
 from fms_perf.spec.benchmark import DecisionRule
 
@@ -58,6 +59,9 @@ class Evidence:
     warms_up_by_shape: bool = False
     turns_mislead: bool = False
     """Pairs that took turns would give a verdict that the others speak against."""
+    priors: dict[str, Prior] = field(default_factory=dict)
+    pairs_to_clear: int = 0
+    """Those that a pass needs because of what earlier comparisons saw."""
 
     @property
     def scored(self) -> list[Pair]:
@@ -73,6 +77,12 @@ class Evidence:
         return max((trend.steps_needed for trend in self.trends), default=0)
 
     @property
+    def least_slowdown(self) -> float:
+        """Of the steps in any pair so far, in thresholds."""
+        changes = [row.change("step_time") or 0 for row in self.rows if row.is_scored]
+        return min(changes, default=0) / self.rule.threshold
+
+    @property
     def is_exhausted(self) -> bool:
         """No more pairs will be made."""
         return bool(self.dead_end) or self.failures.is_final or len(self.scored) >= self.rule.max_runs
@@ -84,7 +94,8 @@ class Evidence:
     def judge(self, metric: str, rows: Sequence[Row]) -> metrics.Judged:
         last_look = len(rows) + (len(self.scored) < self.rule.max_runs)
         limit = thresholds.by_metric(self.rule)[metric]
-        return metrics.judge(metric, [(row.before, row.after) for row in rows], limit, last_look, self.tests)
+        runs = [(row.before, row.after) for row in rows]
+        return metrics.judge(metric, runs, limit, last_look, self.tests, self.priors.get(metric))
 
     def leave_out(self, rows: Iterable[Row], why: Exclusion, names: Collection[str] = thresholds.METRICS) -> None:
         """A figure keeps the first reason that it is given."""

@@ -48,7 +48,9 @@ def summary(table: Evidence) -> FullRun | None:
         grew=max(parts, key=lambda name: parts[name][1] - parts[name][0]) if longer else None,
         time=(_time(parts, 0, steps[0]), _time(parts, 1, steps[1])),
         memory=memory,
-        growth_ruled_out=None if table.trends or longest.is_whole else trends.ruled_out(table.scored),
+        growth_ruled_out=None
+        if table.trends or longest.is_whole or table.least_slowdown > 1
+        else trends.ruled_out(table.scored),
     )
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fms_perf import units
 from fms_perf.judge.paired import coverage
 from fms_perf.judge.paired.evidence import Evidence
-from fms_perf.judge.rules.sequential import MIN_PAIRS, RUNS_TO_FORGIVE_ONE
+from fms_perf.judge.rules.sequential import MIN_PAIRS, MIN_PAIRS_WITH_PRIOR, RUNS_TO_FORGIVE_ONE
 from fms_perf.judge.rules.unused import unused_packages
 from fms_perf.result.changes import Finding
 
@@ -44,10 +44,15 @@ def _failures(table: Evidence) -> Iterator[Objection]:
         yield Objection("it failed more than once, though once in a job that it shared", needed if needed > 0 else None)
     elif table.failures.in_doubt and needed > 0:
         yield Objection("it failed in a pair where the baseline did not, and has too few good runs since", needed)
+    elif (needed := table.pairs_to_clear - len(table.scored)) > 0:
+        yield Objection(
+            "a recent candidate was slow or failed in some of its runs, so more good runs are needed", needed
+        )
 
 
 def _whole_run(table: Evidence) -> Iterator[Objection]:
-    if (need := coverage.need(table)) and need.reason and (len(table.scored) >= MIN_PAIRS or not need.is_possible):
+    need = coverage.need(table) if coverage.is_due(table) else None
+    if need and need.reason and (len(table.scored) >= MIN_PAIRS_WITH_PRIOR or not need.is_possible):
         yield Objection(need.reason, 1 if need.is_possible else None)
 
 

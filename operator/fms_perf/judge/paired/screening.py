@@ -10,10 +10,11 @@ from fms_perf import units
 from fms_perf.judge.measuring import figures, gpu, projection, run_queue
 from fms_perf.judge.measuring.pair import Pair
 from fms_perf.judge.measuring.projection import LATER_STEPS
-from fms_perf.judge.paired import coverage, failures, trends
+from fms_perf.judge.paired import coverage, failures, precedents, trends
 from fms_perf.judge.paired.evidence import Evidence, Exclusion, Row
 from fms_perf.judge.paired.failures import REPEATS
 from fms_perf.judge.rules import findings, modes, thresholds
+from fms_perf.judge.rules.noise import Precedent
 from fms_perf.judge.rules.sequential import MIN_PAIRS, RUNS_TO_FORGIVE_ONE
 from fms_perf.result.changes import PASSES, SPEED_METRICS, Finding, LeftOut
 from fms_perf.spec.benchmark import DecisionRule
@@ -59,8 +60,12 @@ def tabulate(
     rule: DecisionRule,
     tests: float = 1,
     known: Matches | None = None,
+    history: Sequence[Precedent] | None = None,
 ) -> Evidence:
-    """`trials` are the baseline's and the candidate's. They are matched by their pair number."""
+    """`trials` are the baseline's and the candidate's. They are matched by their pair number.
+
+    With a `history`, even an empty one, the noise has a prior.
+    """
     sides = failures.with_empty_ones_failed(*(sorted(side, key=lambda trial: trial.slot.pair) for side in trials))
     sides = list(coverage.with_shared_failures_excused(sides))
     matches, omissions = _match_up(sides, rule, {} if known is None else known)
@@ -71,6 +76,8 @@ def tabulate(
     _repeat_the_disturbed(table)
     _project_full_runs(table)
     _leave_out_single_figures(table)
+    if history is not None:
+        precedents.apply(table, history)
     _prefer_turns(table)
     _restore_what_contradicts(table)
     table.instability = _instability(table)
@@ -182,7 +189,7 @@ def _project_full_runs(table: Evidence) -> None:
         table.leave_out([first], _COLD, ["startup_time"])
         first.before = figures.with_usual_startup(first.before, [row.before for row in later])
         first.after = figures.with_usual_startup(first.after, [row.after for row in later])
-    table.trends = trends.find(table.scored, thresholds.by_metric(table.rule)) if len(rows) >= MIN_PAIRS else ()
+    table.trends = trends.find(table.scored, thresholds.by_metric(table.rule)) if len(rows) > 1 else ()
     for trend in table.trends:
         for row in rows:
             row.after = trend.applied(row.pair, row.after)

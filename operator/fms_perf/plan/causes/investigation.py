@@ -15,7 +15,10 @@ from fms_perf.trial import Trial
 
 
 class Investigation:
-    """What the trials so far say about one regression. `number` tells those of several candidates apart."""
+    """What the trials so far say about one regression. `number` tells those of several candidates apart.
+
+    One that is only suspected gets a profile, and no experiments.
+    """
 
     def __init__(self, ends: Ends, number: int = 0, known: Cause | None = None) -> None:
         self._ends, self._number = ends, number
@@ -27,12 +30,18 @@ class Investigation:
         self.next_round: Round = ()
         try:
             if ends.paired.spec.decision.profile != "never":
-                self._try_settings(self._take_profile())
+                profiled = self._take_profile()
+                if ends.comparison.verdict != "inconclusive":
+                    self._try_settings(profiled)
         except TrialsNeeded as needed:
             self.next_round = needed.launches
 
     def comparison(self) -> Comparison:
         comparison = self._ends.comparison
+        if comparison.verdict == "inconclusive":
+            main = [each for each in cause.ranked(self._causes, self._symptoms) if cause.is_main(each, self._causes)]
+            hints = [Finding(kind="suspect", message=f"If the change is real: {each.summary}") for each in main[:1]]
+            return comparison.model_copy(update={"profile": self._profile, "findings": [*comparison.findings, *hints]})
         return comparison.model_copy(
             update={
                 "causes": cause.ranked(self._causes, self._symptoms),

@@ -4,11 +4,13 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from fms_perf.judge.causes import symptoms
 from fms_perf.judge.causes.bisection import Yardstick
 from fms_perf.judge.measuring import figures
-from fms_perf.judge.paired import failures, screening
+from fms_perf.judge.measuring.pair import Pair
+from fms_perf.judge.paired import failures, precedents, screening
 from fms_perf.judge.rules.sequential import MIN_PAIRS
 from fms_perf.plan.experiments.history import History, TrialsNeeded
 from fms_perf.plan.launch import FIRST_SEED
@@ -17,8 +19,6 @@ from fms_perf.result.bisection import Answer, Step
 from fms_perf.result.model import Comparison
 from fms_perf.spec.variant import Variant
 from fms_perf.trial import INTERRUPTED, Trial
-
-_SEEN_IN_THE_STEPS = ("step_time", "startup_time", "loss")
 
 
 class Ends:
@@ -29,10 +29,13 @@ class Ends:
         self.bad = next(variant for variant in paired.candidates if variant.name == comparison.candidate)
         self.history, self.paired, self.comparison, self.symptom = history, paired, comparison, symptom
         self.runs = failures.with_empty_ones_failed(*(history.runs(paired.stage, v) for v in (self.good, self.bad)))
-        self._pairs = screening.tabulate((self.good.name, self.bad.name), self.runs, paired.spec.decision).scored
         self._is_trend = symptoms.is_trend(comparison, symptom)
         metric = comparison.metrics.get(symptom)
         self._yardstick = Yardstick(_ratios(metric.baseline_runs, metric.candidate_runs)) if metric else None
+
+    @cached_property
+    def _pairs(self) -> list[Pair]:
+        return screening.tabulate((self.good.name, self.bad.name), self.runs, self.paired.spec.decision).scored
 
     @property
     def seed(self) -> int:
@@ -104,7 +107,7 @@ class Ends:
         rule = spec.decision.model_copy(update={"steps": like.step_limit, "parallel": 1})
         spec = spec.model_copy(update={"decision": rule})
         ran_on = any(trial.coverage for trial in self.runs[1] if self._yardstick or trial.outcome != "ok")
-        whole_run = ran_on and self.symptom not in _SEEN_IN_THE_STEPS
+        whole_run = ran_on and self.symptom not in precedents.IN_THE_STEPS
         return PairedRuns(spec, first, [second], self.paired.cell, stage=stage, whole_run=whole_run, settled=settled)
 
     def _measure(
