@@ -31,6 +31,8 @@ PATCHES = [
     Patch("torch", "probe.loop:attach", otherwise="detach"),
     Patch("torch", "profiler.hooks:torch_imported"),
     Patch("deepspeed.runtime.engine", "probe.loop:attach_deepspeed", ("DeepSpeedEngine",), "detach"),
+    Patch("torch.distributed.launcher.api", "workload.processes:launch_within_the_trial"),
+    Patch("torch.distributed.rendezvous", "workload.processes:meet_within_the_trial"),
     Patch("datasets.arrow_dataset", "whole_run.preparation:watch", ("Dataset.map", "Dataset.filter")),
     Patch("transformers.hf_argparser", "workload.arguments:watch_parser", ("HfArgumentParser",)),
     Patch("transformers.modeling_utils", "workload.model:patch_loading", otherwise="fail"),

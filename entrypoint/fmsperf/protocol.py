@@ -63,7 +63,8 @@ class Variable:
     ALLOW = "FMS_PERF_ALLOW"  # the folders and hosts that a trial may change, with commas between them, or `all`
     PATIENCE = "FMS_PERF_PATIENCE"  # the least seconds without progress after which a trial is ended
     # From the supervisor to the training processes.
-    CONFINED = "FMS_PERF_CONFINED"  # if the trial is: the address and port of its first node, and this node's rank
+    CONFINED = "FMS_PERF_CONFINED"  # set if the trial is
+    MEETING = "FMS_PERF_MEETING"  # the address and port of the trial's first node, and this node's rank
     SETTINGS = "FMS_PERF_SETTINGS"  # the file of the prepared settings
     CHANNEL = "FMS_PERF_CHANNEL"  # the named pipe for records
     STARTED = "FMS_PERF_STARTED"  # when the command was started

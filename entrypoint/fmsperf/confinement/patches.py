@@ -13,8 +13,6 @@ PATCHES = [
     Patch("lightning.pytorch.trainer.trainer", "confinement.resuming:never_resume", otherwise="fail"),
     Patch("pytorch_lightning.trainer.trainer", "confinement.resuming:never_resume", otherwise="fail"),
     Patch("torch", "confinement.resuming:hide_checkpoints"),
-    Patch("torch.distributed.launcher.api", "confinement.services:launch_within_the_trial"),
-    Patch("torch.distributed.rendezvous", "confinement.services:meet_within_the_trial"),
     Patch("certifi", "confinement.services:trust_the_gateway"),
     Patch("huggingface_hub.hf_api", "confinement.services:skip_hub_writes"),
     Patch("huggingface_hub.repocard", "confinement.services:do_without_model_cards"),

@@ -1,4 +1,4 @@
-"""Lets a program reach its end although the gateway sends none of its uploads, and although it meets no real job.
+"""Lets a program reach its end although the gateway sends none of its uploads.
 
 Nothing here protects anything. These are the libraries that need more than an empty answer.
 """
@@ -13,7 +13,6 @@ from types import SimpleNamespace
 from typing import Any
 
 from fmsperf.channel import read_settings
-from fmsperf.protocol import Variable
 
 _TRACKERS_OFF = {
     "WANDB_MODE": "disabled",
@@ -22,7 +21,6 @@ _TRACKERS_OFF = {
     "COMET_MODE": "DISABLED",
     "NEPTUNE_MODE": "debug",
 }
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _HUB_WRITES = ("create_", "upload_", "preupload_", "update_", "delete_")
 
 
@@ -80,31 +78,3 @@ def keep_aim_local(module: Any) -> None:
 def trust_the_gateway(module: Any) -> None:
     """For clients that ask certifi, and read no variable."""
     module.where = lambda: str(Path(read_settings().folder, "authority.pem"))
-
-
-def launch_within_the_trial(module: Any) -> None:
-    """torchrun and accelerate meet at the trial's first node, whatever address or store their options name."""
-    launch = module.launch_agent
-
-    @functools.wraps(launch)
-    def launched(config: Any, *args: Any, **kwargs: Any) -> Any:
-        address, port, node = os.environ[Variable.CONFINED].split()
-        nodes = read_settings().workload["nodes"] if config.max_nodes > 1 else 1
-        config.min_nodes = config.max_nodes = nodes
-        config.rdzv_backend, config.rdzv_endpoint = "static", f"{address if nodes > 1 else _LOOPBACK[0]}:{port}"
-        config.rdzv_configs["rank"] = int(node) if nodes > 1 else 0
-        return launch(config, *args, **kwargs)
-
-    module.launch_agent = launched
-
-
-def meet_within_the_trial(module: Any) -> None:
-    create = module._create_c10d_store
-
-    def created(host: str, port: int, *args: Any, **kwargs: Any) -> Any:
-        if host not in _LOOPBACK:
-            host, agent_port, _ = os.environ[Variable.CONFINED].split()
-            port = int(agent_port) if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True" else port
-        return create(host, port, *args, **kwargs)
-
-    module._create_c10d_store = created

@@ -59,7 +59,7 @@ class Confinement:
                 f"kernel.apparmor_restrict_unprivileged_userns=0). If it can harm nothing, set {Variable.ALLOW}=all."
             ) from None
         services.turn_off_trackers(scratch)
-        os.environ[Variable.CONFINED] = f"{group.address} {group.port} {group.node}"
+        os.environ[Variable.CONFINED] = "1"
 
     def join(self) -> None:
         for part in self._overlay, self._watch:
