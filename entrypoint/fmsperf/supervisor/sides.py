@@ -60,7 +60,7 @@ class Side:
         env.update({**own.variables, Variable.PARENT: str(os.getpid())})
         env.update({Variable.WORK: str(folder / f"side-{number}"), Variable.TURN: str(self._turn_file)})
         if not own.python:  # In a pod of its own, it would find nothing that another side has compiled.
-            for name in "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR":
+            for name in "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TORCH_EXTENSIONS_DIR":
                 env.setdefault(name, str(folder / f"compiled-{number}"))
         prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
         with tempfile.TemporaryFile("w", dir=folder) as settings:  # which has no name, since `env` may hold tokens
