@@ -99,7 +99,11 @@ class FastForward:
         if self.world == 1 or not (torch and torch.distributed.is_initialized()):
             return list(flags)
         votes = torch.tensor(flags, dtype=torch.int32, device=self.probe.device)
-        torch.distributed.all_reduce(votes)
+        try:
+            torch.distributed.all_reduce(votes)
+        except RuntimeError as error:  # No fault of the probe's: the program's next collective would fail too.
+            self.probe.report(error)
+            sys.exit(f"RuntimeError: A rank has left by step {self.step + 1}, while this one went on. {error}")
         return list(map(bool, votes.tolist()))
 
     @detach_on_error

@@ -47,7 +47,7 @@ class Need:
 
 def with_shared_failures_excused(sides: Sequence[Sequence[Trial]]) -> Sequence[Sequence[Trial]]:
     """An error that both sides meet after skipped steps may be the skipping's, such as a check of what was learnt."""
-    excusable = "error", "timed-out"
+    excusable = "error", "timed-out", "communication"
     failed = [{trial.slot.pair for trial in side if trial.coverage and trial.outcome in excusable} for side in sides]
 
     def excused(trial: Trial) -> Trial:
