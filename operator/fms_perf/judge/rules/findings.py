@@ -69,8 +69,19 @@ def about(variant: str, trials: Sequence[Trial]) -> Iterator[Finding]:
 
 
 def _straggler(trial: Trial) -> tuple[int, float] | None:
+    """Ranks that share out their weights wait in the forward pass, so there only the time before it differs."""
     steps = figures.window(trial)
-    times = {rank.rank: statistics.fmean(own) for rank in trial.ranks if (own := rank.compute_seconds[steps])}
+    whole = {rank.rank: rank.compute_seconds[steps] for rank in trial.ranks}
+    before = {
+        rank.rank: [own - sections[1] for own, sections in zip(whole[rank.rank], rank.sections[steps], strict=False)]
+        for rank in trial.ranks
+    }
+    found = filter(None, (_latest(trial, whole), _latest(trial, before)))
+    return max(found, key=lambda late: late[1], default=None)
+
+
+def _latest(trial: Trial, seconds: dict[int, list[float]]) -> tuple[int, float] | None:
+    times = {rank: statistics.fmean(own) for rank, own in seconds.items() if own}
     if len(times) < 2:
         return None
     slowest = max(times, key=times.__getitem__)
