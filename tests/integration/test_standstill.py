@@ -49,37 +49,47 @@ train.main()
 
 
 def start(folder, *ranks, **settings):
-    folder.mkdir(exist_ok=True)
     env = PATIENCE | {f"RANK_{rank}": code for rank, code in enumerate(ranks)}
     return Node(folder, {"command": script(folder, TRAINER), "gpus": len(ranks), "env": env}, **settings)
 
 
-def test_ranks_that_wait_or_spin_are_ended_with_their_stacks(tmp_path):
-    node = start(tmp_path, "wait_for_a_lock()", "spin_in_a_collective()", "")
-    measured = node.wait()
+@pytest.fixture(scope="module")
+def nodes(tmp_path_factory):
+    """They mostly wait, so all run at once."""
+    fails = "threading.Thread(target=wait_for_a_lock).start(); raise RuntimeError('CUDA out of memory.')"
+    ranks = {
+        "hangs": ["wait_for_a_lock()", "spin_in_a_collective()", ""],
+        "fails": ["wait_for_a_lock()", fails],
+        "downloads": ["for_a_while(download)"],
+        "prints": ["for_a_while(lambda: print(end='.') or time.sleep(0.3))"],
+        "compiles": ["subprocess.run(['timeout', '4', 'sh', '-c', 'while :; do :; done'])"],
+    }
+    works = "for_a_while(lambda: None)", ""
+    sides = [{"args": {}, "env": PATIENCE | {"RANK_0": work}, "packages": [], "pauses": [1]} for work in works]
+    started = {name: start(tmp_path_factory.mktemp(name), *code) for name, code in ranks.items()}
+    return started | {"shared": start(tmp_path_factory.mktemp("shared"), "", sides=sides)}
+
+
+def test_ranks_that_wait_or_spin_are_ended_with_their_stacks(nodes):
+    measured = nodes["hangs"].wait()
     assert measured.outcome == "timed-out"
     assert re.match(r"It made no progress for \d+ s\..* Rank 1 is in spin_in_a_collective \(script", measured.evidence)
-    stacks = dict(re.findall(r"Rank (\d) \(PID \d+\) stands still here:\n((?:.+\n)+)", node.text))
+    assert measured.evidence.endswith("Rank 2 had come to its end.")
+    stacks = dict(re.findall(r"Rank (\d) \(PID \d+\) stands still here:\n((?:.+\n)+)", nodes["hangs"].text))
     assert (set(stacks), "in wait_for_a_lock" in stacks["0"]) == ({"0", "1", "2"}, True)
 
 
-def test_an_error_before_the_standstill_is_its_cause(tmp_path):
-    code = "threading.Thread(target=wait_for_a_lock).start(); raise RuntimeError('CUDA out of memory.')"
-    node = start(tmp_path, "wait_for_a_lock()", code)
-    assert (node.wait().outcome, "stands still" in node.text) == ("gpu-oom", True)
+def test_an_error_before_the_standstill_is_its_cause(nodes):
+    assert (nodes["fails"].wait().outcome, "stands still" in nodes["fails"].text) == ("gpu-oom", True)
 
 
-def test_silent_work_and_a_wait_for_a_turn_are_no_standstill(tmp_path):
-    works = [
-        "for_a_while(lambda: None)",
-        "for_a_while(download)",
-        "for_a_while(lambda: print(end='.') or time.sleep(0.3))",
-        "subprocess.run(['timeout', '4', 'sh', '-c', 'while :; do :; done'])",
-    ]
-    nodes = [start(tmp_path / str(number), work) for number, work in enumerate(works[1:])]
-    sides = [{"args": {}, "env": PATIENCE | {"RANK_0": work}, "packages": [], "pauses": [1]} for work in (works[0], "")]
-    shared = start(tmp_path / "shared", "", sides=sides)
-    assert [node.ok().steps for node in nodes] == [5] * 3
+@pytest.mark.parametrize("work", ["downloads", "prints", "compiles"])
+def test_work_between_steps_is_progress(nodes, work):
+    assert nodes[work].ok().steps == 5
+
+
+def test_a_side_may_compute_in_silence_while_the_other_waits_for_its_turn(nodes):
+    shared = nodes["shared"]
     assert shared.process.wait(60) == 0
     assert (shared.text.count('"kind": "done"'), "no progress" in shared.text) == (2, False)
 

@@ -62,7 +62,7 @@ class Supervisor:
         """For each rank that is gone: from when that is ours to report."""
         self._first_wait = math.inf
         self._memory = TreeMemory(sampler.gpus)
-        self._progress = Progress(settings.folder, self._pids)
+        self._progress = Progress(settings.folder, self._pids, self._ranks[protocol.End])
         self._followed = threading.Event()
         printed, self._output = os.pipe()
         self._relay = threading.Thread(target=_relay_lines, args=(printed, self._progress), daemon=True)

@@ -31,12 +31,12 @@ _STATE, _PAGE_FAULTS, _CAUGHT_SIGNALS = 3, 10, 34
 
 
 class Progress:
-    def __init__(self, folder: str, ranks: dict[int, int]) -> None:
-        """`ranks` has the rank of each training process that is known."""
+    def __init__(self, folder: str, ranks: dict[int, int], ended: set[int]) -> None:
+        """`ranks` has the rank of each training process that is known, and `ended` those that have finished."""
         given = os.environ.get(Variable.PATIENCE, str(LEAST_PATIENCE))
         if not (given.isdecimal() and int(given)):
             raise Failure(f"{Variable.PATIENCE} is {given!r}, and must be a whole number of seconds above 0.")
-        self._interval, self._ranks = int(given) / LOOKS, ranks
+        self._interval, self._ranks, self._ended = int(given) / LOOKS, ranks, ended
         self._signs = Path(folder, SIGNS)
         self._signs.touch()
         self.heard = 0
@@ -54,6 +54,7 @@ class Progress:
                 still, allowed = 0, max(allowed, _TIMES_THE_LONGEST * still)
             elif (still := still + 1) == allowed:
                 places = "".join(map(self._show_stacks, pids))
+                places += "".join(f" Rank {rank} had come to its end." for rank in sorted(self._ended))
                 yield f"It made no progress for {still * self._interval:.0f} s.{places}"
                 signs = self.heard, self._signs.stat().st_mtime_ns
             for pid in pids if still else ():
@@ -73,7 +74,7 @@ class Progress:
         return 0
 
     def _show_stacks(self, pid: int) -> str:
-        """Returns where the process is, if it is a rank."""
+        """Returns where the process is, if it is a rank that has not finished."""
         start = self._signs.stat().st_size
         _ask(pid, SHOW_STACKS)
         time.sleep(_SECONDS_FOR_STACKS)
@@ -84,7 +85,7 @@ class Progress:
         # The main thread comes last, and its innermost frame first.
         frames = re.findall(r'File "(?:.*/)?(.*)", line (\d+) in (.*)', stacks.decode().rpartition("first):")[2])
         places = (f" {name} is in {function} ({file}:{line})." for file, line, function in frames)
-        return next(places, "") if pid in self._ranks else ""
+        return next(places, "") if pid in self._ranks and self._ranks[pid] not in self._ended else ""
 
 
 def _catches(pid: int, number: int) -> bool:
