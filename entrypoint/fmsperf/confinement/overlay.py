@@ -84,7 +84,7 @@ class Overlay:
             [Path(folder).resolve() for folder in (ROOT, os.environ.get(Variable.OVERLAY)) if folder],
         )
         for real, upper in self._layers.items():
-            for lock in list(upper.glob("**/torch_extensions/**/lock")):  # Any later build would wait for it for ever.
+            for lock in list(upper.glob("**/torch_extensions*/**/lock")):  # Any later build would wait for it for ever.
                 shutil.rmtree(lock.parent, ignore_errors=True)
             for cache in caches:
                 if cache.is_relative_to(real) or real.is_relative_to(cache):
