@@ -117,7 +117,8 @@ class Watcher:
 
     @optional
     def _report(self) -> None:
-        if not self._samples or self._steps < READINGS[0]:
+        is_overtaken = self._probe.current not in (None, self._probe)  # by a Trainer
+        if not self._samples or self._steps < READINGS[0] or is_overtaken:
             return
         if self._steps not in READINGS:
             self._samples.read()
@@ -155,7 +156,8 @@ class Watcher:
 def _random_state(device: Any) -> int:
     """A GPU's generator is on the host, too."""
     torch, numpy = sys.modules["torch"], sys.modules.get("numpy.random")
-    states = [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
+    on_device = getattr(getattr(torch, device.type, None), "get_rng_state", None)
+    states = [torch.get_rng_state(), *([on_device(device)] if on_device else [])]
     return zlib.crc32(
         pickle.dumps([[state.tolist() for state in states], random.getstate(), numpy and numpy.get_state()])
     )

@@ -90,7 +90,8 @@ def _explained(sign: Sign, before: Measurement, after: Measurement) -> TrainingD
     versions = sorted(
         each for each in differences.normalised(before.packages).items() if differences.is_suspect(each[0])
     )
-    digest = hashlib.sha256(repr((sign.kind, settings, versions)).encode()).hexdigest()
+    subject = sign.text if sign.topic in ("weights", "rate") else sign.kind  # Other texts have figures that vary.
+    digest = hashlib.sha256(repr((subject, settings, versions)).encode()).hexdigest()
     return TrainingDifference(
         id=f"{sign.topic}-{digest[:6]}",
         topic=sign.topic,

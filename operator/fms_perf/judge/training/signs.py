@@ -17,6 +17,7 @@ _SETTINGS: dict[Topic, str] = {
     "rows": _ROWS,
     "rate": _RATE,
     "weights": _WEIGHTS,
+    "replicas": "parallel|(^|_)(tp|ep)_|moe",
     "precision": f"{_PRECISION}|{_WEIGHTS}",
     "updates": "|".join((_ROWS, _RATE, _WEIGHTS, _PRECISION, _OPTIMIZER)),
 }

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -35,16 +36,24 @@ class Updates:
         """By the baseline's names. A renamed tensor is known by its start, or else by its size and place."""
         old, new = dict(self.before.weights), dict(self.after.weights)
         found = {name: (old.pop(name), new.pop(name)) for name in list(old) if name in new}
-        for traits in ("count", "start"), ("count", "is_frozen"):
-            waiting: dict[tuple[int, ...], list[Weights]] = {}
-            for own in new.values():
-                waiting.setdefault(tuple(getattr(own, trait) for trait in traits), []).append(own)
+        for trait in "start", "is_frozen":
+            waiting = defaultdict(list)
+            for name, own in new.items():
+                waiting[self._host(name), own.count, getattr(own, trait)].append(name)
             for name, own in list(old.items()):
-                if twins := waiting.get(tuple(getattr(own, trait) for trait in traits)):
-                    found[name] = old.pop(name), twins.pop(0)
-            taken = {id(now) for _, now in found.values()}
-            new = {name: own for name, own in new.items() if id(own) not in taken}
+                if twins := waiting[self._host(name), own.count, getattr(own, trait)]:
+                    found[name] = old.pop(name), new.pop(twins.pop(0))
         return {name: found[name] for name in self.before.weights if name in found}
+
+    def _host(self, name: str) -> str:
+        """The nearest layer around it that both sides have, as for an adapter. No renaming moves it out of that."""
+        while name and f"{name}.weight" not in self._shared_names:
+            name = name.rpartition(".")[0]
+        return name
+
+    @cached_property
+    def _shared_names(self) -> set[str]:
+        return self.before.weights.keys() & self.after.weights.keys()
 
     @cached_property
     def same_batches(self) -> bool:
@@ -53,9 +62,9 @@ class Updates:
     def signs(self, same_rate: bool, own_spread: float) -> Iterator[Sign]:
         """`own_spread` is the factor by which the size of the baseline's updates varies from run to run."""
         yield from self._which_train(same_rate)
-        if self.after.drifted and not self.before.drifted:
-            text = f"the ranks' copies of {first_of(self.after.drifted)} drift apart"
-            yield Sign("replicas", "drift", text, is_worse=True)
+        apart = set(self.before.drifted)  # by design, as the experts of a mixture may be
+        if drifted := [n for n in self.after.drifted if not apart or (n in self._shared_names and n not in apart)]:
+            yield Sign("replicas", "drift", f"the ranks' copies of {first_of(drifted)} drift apart", is_worse=True)
         yield from self._direction(same_rate)
         if same_rate and self.before.steps == self.after.steps:
             yield from self._size(own_spread)
@@ -72,18 +81,15 @@ class Updates:
             yield Sign("weights", "gained", f"the weights of {first_of(gained)} train too")
         # What has no counterpart, or another size, may only be fused or sharded in another way.
         paired = {id(own) for was, now in self.tensors.values() if was.count == now.count for own in (was, now)}
-        old, new = (
-            {name: own.count for name, own in side.weights.items() if id(own) not in paired and not own.is_frozen}
-            for side in (self.before, self.after)
-        )
+        added: Counter[str] = Counter()
+        for sign, side in (-1, self.before), (1, self.after):
+            for name, own in side.weights.items():
+                added[self._host(name)] += sign * own.count * (id(own) not in paired and not own.is_frozen)
         total = sum(own.count for own in self.before.weights.values() if not own.is_frozen)
-        if abs(more := sum(new.values()) - sum(old.values())) > 0.01 * total and self._are_all_followed:
-            text = f"{abs(more):,} {'more' if more > 0 else 'fewer'} weights train, in {first_of([*(old | new)])}"
-            yield Sign("weights", "count", text)
-
-    @property
-    def _are_all_followed(self) -> bool:
-        return max(len(self.before.weights), len(self.after.weights)) < 0.9 * MOST_TENSORS
+        are_all_followed = max(len(self.before.weights), len(self.after.weights)) < 0.9 * MOST_TENSORS
+        if sum(map(abs, added.values())) > 0.01 * total and are_all_followed:
+            where = first_of([host or "a module that one side lacks" for host, count in added.items() if count])
+            yield Sign("weights", "count", f"other weights train in {where} ({added.total():+,} in all)")
 
     def _stops(self, moving: Weights, other: Weights, side: Training, same_rate: bool) -> bool:
         if other.is_frozen and not moving.is_frozen and not other.change:

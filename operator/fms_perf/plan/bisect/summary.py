@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from fms_perf import units
 from fms_perf.judge.measuring import differences
 from fms_perf.plan.bisect import overlays
-from fms_perf.plan.bisect.training import TRAINING
+from fms_perf.plan.bisect.training import TRAINING, followed
 from fms_perf.plan.causes.investigation import Investigation
 from fms_perf.plan.experiments.ends import Ends
 from fms_perf.plan.pairs import PairedRuns
@@ -185,8 +185,8 @@ class SearchState:
     def _damage(self, comparison: Comparison) -> str:
         if metric := comparison.metrics.get(self.symptom or ""):
             return f"{units.label(self.symptom or '')} {units.percent(metric.change)}"
-        if self.symptom == TRAINING:
-            return next(own.message for own in comparison.training if own.counts)
+        if self.symptom == TRAINING and (difference := followed(comparison)):
+            return difference.message
         return f"fails with {self.symptom}"
 
     def _findings(self, ends: Comparison, last: Comparison) -> Iterator[Finding]:
