@@ -121,3 +121,14 @@ def test_a_candidate_that_hangs_is_a_regression(tmp_path):
 def test_a_patience_that_is_no_time_is_refused(tmp_path, given):
     measured = Node(tmp_path, {"env": {"FMS_PERF_PATIENCE": given}}).wait()
     assert (measured.outcome, given in measured.evidence) == ("invalid-config", True)
+
+
+def test_a_build_that_was_cut_short_leaves_no_lock_for_the_next_to_wait_for(tmp_path):
+    cache, own = tmp_path / "cache" / "torch_extensions", tmp_path / "own" / "building"
+    for folder in cache, own:
+        folder.mkdir(parents=True)
+    (own / "lock").touch()
+    build = f"cd {cache}; mkdir cut whole; touch cut/lock whole/op.so; ln -s {own.parent} torch_extensions"
+    env = {"FMS_PERF_ALLOW": None, "XDG_CACHE_HOME": cache.parent}
+    Node(tmp_path / "trial", {"command": ["sh", "-c", build]}, env=env).ok()
+    assert [path.exists() for path in (cache / "cut", cache / "whole/op.so", own / "lock")] == [False, True, True]

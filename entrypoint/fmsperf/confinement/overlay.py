@@ -84,8 +84,9 @@ class Overlay:
             [Path(folder).resolve() for folder in (ROOT, os.environ.get(Variable.OVERLAY)) if folder],
         )
         for real, upper in self._layers.items():
-            for lock in list(upper.glob("**/torch_extensions*/**/lock")):  # Any later build would wait for it for ever.
-                shutil.rmtree(lock.parent, ignore_errors=True)
+            for lock in list(upper.rglob("lock")):  # which follows no link out of the layer
+                if "torch_extensions" in str(real / lock.relative_to(upper)):  # Later builds would wait for it.
+                    shutil.rmtree(lock.parent, ignore_errors=True)
             for cache in caches:
                 if cache.is_relative_to(real) or real.is_relative_to(cache):
                     kept = max(cache, real, key=lambda path: len(path.parts))

@@ -6,6 +6,7 @@ import faulthandler
 import os
 import signal
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from fmsperf.channel import read_settings
@@ -28,6 +29,7 @@ def give_when_asked() -> None:
             path.touch()
         asked, used = time.monotonic(), time.process_time()
 
-    signal.signal(ARE_YOU_WORKING, answer)
-    signal.siginterrupt(ARE_YOU_WORKING, False)
-    faulthandler.register(SHOW_STACKS, os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT))
+    with suppress(ValueError):  # in any but a process's first interpreter
+        signal.signal(ARE_YOU_WORKING, answer)
+        signal.siginterrupt(ARE_YOU_WORKING, False)
+        faulthandler.register(SHOW_STACKS, os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT))
