@@ -105,12 +105,23 @@ def plain_loop():
     return whole_run("plain")
 
 
+def same_training():
+    expected = dict.fromkeys(["none", "eager", "other-masks", "other-order"], "the same")
+    expected |= dict.fromkeys(["frozen", "cut-off", "ascent"], "worse")
+    env = os.environ | {"DROPOUT": "0.1", "RATE": "1e-5", "STEPS": "3000", "OMP_NUM_THREADS": "1"}
+    command = [sys.executable, "-m", "benchmarks.same_training", PYTHON, *expected, "--at-once", "8"]
+    ran, *lines = subprocess.run(command, env=env, stdout=subprocess.PIPE, text=True, check=True).stdout.splitlines()
+    yield "training in bfloat16", "bfloat16" in ran and ran.endswith("[]"), ran
+    for line, (change, answer) in zip(lines, expected.items(), strict=True):
+        yield f"training: {change}", answer in line, line.partition(": ")[2]
+
+
 def trace():
     subprocess.run([PYTHON, HERE / "record_trace.py", FOLDER / "checkpointing.json.gz"], check=True)
     yield "trace", True, "recorded"
 
 
-CHECKS = {check.__name__: check for check in (trace, identical, lines, flush, whole_run, plain_loop)}
+CHECKS = {check.__name__: check for check in (trace, same_training, identical, lines, flush, whole_run, plain_loop)}
 
 if __name__ == "__main__":
     PYTHON, FOLDER, failed = sys.argv[1], Path(sys.argv[2]).absolute(), False
