@@ -262,7 +262,8 @@ def _torch_environment(python: Path, version: str | None) -> Path:
     def install(folder: Path) -> None:
         log.info("Installing torch %s, once for all comparisons", version or _usual_torch(python))
         installer.run("venv", "--python", str(python), str(folder))
-        installer.pip(folder / "bin" / "python", "install", f"torch=={version or _usual_torch(python)}")
+        # torch builds extensions with setuptools, which it does not require on every Python.
+        installer.pip(folder / "bin" / "python", "install", f"torch=={version or _usual_torch(python)}", "setuptools")
 
     return _once(_torch_name(python, version), install) / "bin" / "python"
 
