@@ -137,8 +137,8 @@ def test_an_improvement_says_how_its_set_up_differs():
     result = play(spec_of("old", "new"), behave)[0]
     assert result.verdict == "improvement"
     assert result.comparisons[0].training_setup == [
-        "adam_beta2 (False to True)",
-        "trained (9 in bfloat16 to 9 in float32)",
+        "adam_beta2 from False to True",
+        "trained from 9 in bfloat16 to 9 in float32",
     ]
 
 
@@ -156,6 +156,13 @@ def test_the_same_batches_must_move_the_weights_alike_unless_the_dropout_masks_d
     other = {name: weights(9 + number, start=number) for number, name in enumerate(NAMES)}
     assert "in another direction" in found(training(), training(weights=other))[0]
     assert found(training(random_draws=1), training(random_draws=2, weights=other)) == []
+
+
+def test_reversed_lora_is_seen_in_any_order_although_half_of_it_moves_as_before():
+    before, after = (
+        training(seed, layer={"spacing": 0} | own) for seed, own in enumerate([{}, {"direction": REVERSED}])
+    )
+    assert found(before, after) == ["the updates of layers.2.weight are reversed"]
 
 
 def test_updates_that_a_coarser_type_rounds_away_are_not_taken_for_frozen_weights():

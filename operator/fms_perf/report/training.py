@@ -20,7 +20,8 @@ def blocks(result: Result) -> Iterator[Block]:
     """Once for each candidate and difference, however many cells have it."""
     comparisons = worst_first(result.comparisons)
     lines = {(c.candidate, own.id): _line(c.candidate, own) for c in reversed(comparisons) for own in c.training[::-1]}
-    if lines:
+    first = next((own for c in comparisons for own in c.training), None)
+    if first and (len(lines) > 1 or first.behind or first.standing != "worse"):  # or else the verdict has said it all
         yield Bullets(list(reversed(lines.values()))[:_MOST])
     setups = {c.candidate: c.training_setup for c in reversed(comparisons) if c.training_setup}
     for candidate, changes in list(reversed(setups.items()))[:_MOST]:

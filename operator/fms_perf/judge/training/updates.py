@@ -133,11 +133,15 @@ class Updates:
             return
         whole = _agreement(self.tensors.values(), least=4 * _ENOUGH)
         each = {name: _agreement([both]) for name, both in self.tensors.items() if both[0].is_matrix}
-        reversed_ = [name for name, agreement in each.items() if agreement < _ONE_REVERSED]
-        if whole < _REVERSED or (reversed_ and self.same_batches):
-            yield Sign(
-                "updates", "reversed", f"the updates of {first_of(reversed_ or ['the weights'])} are reversed", True
-            )
+        # Reversing LoRA's zero matrices reverses the gradient of their partners, which then move as before.
+        zeros = [(was, now) for was, now in self.tensors.values() if was.is_matrix and not was.spacing]
+        from_zero = _agreement(zeros, least=4 * _ENOUGH)
+        if whole < _REVERSED or from_zero < _REVERSED:
+            reversed_ = [name for name, both in self.tensors.items() if _agreement([both], least=1) < 0]
+        else:
+            reversed_ = [name for name, agreement in each.items() if agreement < _ONE_REVERSED and self.same_batches]
+        if reversed_:
+            yield Sign("updates", "reversed", f"the updates of {first_of(reversed_)} are reversed", is_worse=True)
         elif same_rate and self._is_repeatable:
             least = _AGREEMENT[self.in_float32]
             odd = [name for name, agreement in each.items() if agreement < least and name in self._strong]
