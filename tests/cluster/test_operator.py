@@ -138,7 +138,7 @@ def test_installed_by_a_namespace_admin_kills_lose_no_trial_and_repeat_none(rele
     wait_until(lambda: "yes" in kubectl(admin, *question, check=False).stdout)
     release.deploy("install", admin)
     watch = ["kubectl", f"--kubeconfig={namespace.kubeconfig}", "get", "pods", "--watch", "-l", "fms-perf.dev/run"]
-    watch.append(r'-o=jsonpath={.metadata.labels.fms-perf\.dev/job} {.metadata.uid}{"\n"}')
+    watch.append(r'-o=jsonpath={.metadata.labels.fms-perf\.dev/job} {.metadata.uid} {.spec.containers[0].command}{"\n"}')
     with (namespace.folder / "pods").open("w") as seen, subprocess.Popen(watch, stdout=seen) as watcher:
         try:
             names, kills, moments = [], 0, random.Random(1)
@@ -155,7 +155,8 @@ def test_installed_by_a_namespace_admin_kills_lose_no_trial_and_repeat_none(rele
     trials = [trial for run in store.runs(release.results) for trial in run.trials()]
     assert {trial.outcome for trial in trials} == {"ok"}
     assert all(len(trial.ranks[0].seconds) == 12 for trial in trials)
-    pods = set((namespace.folder / "pods").read_text().splitlines())
+    seen_pods = (namespace.folder / "pods").read_text().splitlines()
+    pods = {pod for pod in seen_pods if "--version" not in pod}  # which only pull an image
     assert sorted(pod.split()[0] for pod in pods) == sorted(trial.name for trial in trials)
     assert sum(status["trials"] for status in statuses) == len(trials)
     wait_until(lambda: not namespace.get("jobs,configmaps", "-l", "fms-perf.dev/run"))

@@ -94,6 +94,8 @@ def fetch(settings: Settings, folder: Path) -> int:
         raise Failure("--fetch needs FMS_PERF_CACHE, the folder to fill.")
     cache.dataset(settings.workload["dataset"]["source"], folder)
     cache.fetch_model(settings.workload)
+    if settings.packages:
+        _lay_over(settings.packages, folder)
     return 0
 
 

@@ -5,10 +5,11 @@ import dataclasses
 import functools
 import logging
 import secrets
+import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from fms_perf.backends.kube import cache, capacity, choice, creation, kueue, manifests, pods, resources, sizing
+from fms_perf.backends.kube import cache, capacity, choice, creation, kueue, manifests, pods, pulling, resources, sizing
 from fms_perf.backends.kube.choice import Choice
 from fms_perf.backends.kube.client import ApiError, Cluster
 from fms_perf.backends.kube.heartbeat import Heartbeat
@@ -48,6 +49,8 @@ class KubeBackend:
         self._choices: dict[tuple[str | None, ...], Choice] = {}
         self._pods_at_once = 1
         self._node_labels: dict[str, dict[str, str]] = {}
+        self._pulled: set[tuple[str, str | None]] = set()
+        """Nodes and images."""
         self._removals = Removals(cluster)
         self._heartbeat: Heartbeat | None = None
 
@@ -109,6 +112,8 @@ class KubeBackend:
         if any(job.held for job in self._jobs):  # each would keep its GPUs
             cluster = launch.spec.cluster.model_copy(update={"hold": False})
             launch = dataclasses.replace(launch, spec=launch.spec.model_copy(update={"cluster": cluster}))
+        if launch.workload.gpus and launch.gate is None and launch.spec.decision.parallel == 1:
+            self._pull(name, launch)  # not while the other jobs of a round hold their GPUs
         return self._start(name, launch, folder)
 
     def remove(self, name: str) -> None:
@@ -158,6 +163,23 @@ class KubeBackend:
     def _build(self, name: str, launch: Launch, *, fetch: bool = False) -> Manifests:
         origin = Origin(self._benchmark, self._run, {resources.ATTEMPT: secrets.token_hex(4)})
         return manifests.build(name, launch, origin, self._site(self.choice_for(launch.spec)), fetch=fetch)
+
+    def _pull(self, name: str, trial: Launch) -> None:
+        self._pulled |= {(node, at.image) for job in self._jobs for at in [job.placement()] for node in at.nodes}
+        pod = self._build(name, trial).pod
+        if self._oversized(pod):
+            return
+        for number, node in enumerate(pulling.nodes_without_image(trial, pod, self._nodes or ())):
+            if (node, trial.image) not in self._pulled:
+                self._pulled.add((node, trial.image))
+                launch = pulling.launch_on(node, number, trial)
+                log.info("Pulling %s onto %s, without a GPU.", trial.image, node)
+                with tempfile.TemporaryDirectory() as folder, contextlib.suppress(RunError):
+                    job = self._start(launch.job_name(self._benchmark, self._run), launch, Path(folder), fetch=True)
+                    try:
+                        pulling.wait_for(job)
+                    finally:
+                        job.remove()
 
     def _start(self, name: str, launch: Launch, folder: Path, *, fetch: bool = False) -> KubeJob:
         for earlier in self._jobs:

@@ -86,7 +86,7 @@ def _entrypoint() -> tuple[dict[str, str], dict[str, str]]:
 
 
 def build(name: str, launch: Launch, origin: Origin, site: Site = _UNKNOWN, *, fetch: bool = False) -> Manifests:
-    """With `fetch`, a batch Job of one pod without a GPU that only fills the cache."""
+    """With `fetch`, a batch Job of one pod without a GPU that only fills the cache, or else only starts."""
     spec, workload = launch.spec, launch.workload
     kind = KINDS["job" if fetch else site.backend or spec.backend_name]
     if spec.cluster.training_runtime and not fetch and not site.runtime:
@@ -131,6 +131,8 @@ def build(name: str, launch: Launch, origin: Origin, site: Site = _UNKNOWN, *, f
     pods.set_labels(pod, labels | (queued if kind.backend == "job" and not fetch else {}))
     if fetch:
         pods.drop_devices(pod)
+        if not spec.cluster.cache_claim:
+            pod["spec"]["containers"][0]["command"] = ["python", "--version"]
     else:
         mirrors.confine(pod, workload, json.dumps(labels))
     pods.check_gpus(pod, spec.cluster.gpu_resource, gpus)

@@ -33,6 +33,14 @@ def trainer_of(template: Object) -> Object:
     return trainer
 
 
+def trainer_alone(template: Object) -> Object:
+    """A podTemplate without its sidecars and init containers, for a pod in which nothing would confine them."""
+    alone = normalised(template)
+    alone["spec"].pop("initContainers", None)
+    alone["spec"]["containers"] = [trainer_of(template)]
+    return alone
+
+
 def _is_trainer(container: Object) -> bool:
     name = container.get("name")
     return isinstance(name, str | None) and name in _TRAINER_NAMES
