@@ -138,7 +138,8 @@ def test_installed_by_a_namespace_admin_kills_lose_no_trial_and_repeat_none(rele
     wait_until(lambda: "yes" in kubectl(admin, *question, check=False).stdout)
     release.deploy("install", admin)
     watch = ["kubectl", f"--kubeconfig={namespace.kubeconfig}", "get", "pods", "--watch", "-l", "fms-perf.dev/run"]
-    watch.append(r'-o=jsonpath={.metadata.labels.fms-perf\.dev/job} {.metadata.uid} {.spec.containers[0].command}{"\n"}')
+    columns = r"{.metadata.labels.fms-perf\.dev/job} {.metadata.uid} {.spec.containers[0].command}"
+    watch.append(rf'-o=jsonpath={columns}{{"\n"}}')
     with (namespace.folder / "pods").open("w") as seen, subprocess.Popen(watch, stdout=seen) as watcher:
         try:
             names, kills, moments = [], 0, random.Random(1)

@@ -6,14 +6,14 @@ import re
 
 from fms_perf import store
 from tests.lab import packages
+from tests.lab.cluster import wait_until
 from tests.lab.controllers import only_with
 from tests.lab.planted import RELEASES, planted
 
 
 def test_two_releases_are_compared_with_no_flag_but_the_repository(namespace, repository):
     process = namespace.start_fms_perf("compare-images", "v2.8.2", "v3.0.0", f"--repository={repository}")
-    namespace.kubectl("wait", "--for=create", "pod", "-l", "fms-perf.dev/job", "--timeout=120s")
-    pod = namespace.get("pods")[0]
+    pod, *_ = wait_until(lambda: namespace.get("pods", "-l", "fms-perf.dev/job,!job-name"))  # a batch Job pulls
     stdout, stderr = process.communicate(timeout=900)
 
     assert process.returncode == 1, stderr + stdout
