@@ -5,6 +5,7 @@ import functools
 import hashlib
 import json
 import os
+import secrets
 import shutil
 import signal
 import socket
@@ -117,7 +118,7 @@ class LocalBackend:
     """Without a GPU, each one that a trial asks for is a process on the CPU."""
 
     def __init__(self) -> None:
-        self._caches: scratch.Scratch | None = None
+        self._caches = Path(tempfile.gettempdir(), f"fms-perf-compiled-{secrets.token_hex(8)}")
         """Of compiled code. They last for one run, so that all sides find them cold once and warm afterwards."""
 
     def prepare(self, spec: Spec) -> None:
@@ -137,8 +138,7 @@ class LocalBackend:
     def start(self, name: str, launch: Launch, folder: Path) -> LocalJob:
         count = launch.workload.gpus
         first = launch.slot.job * count
-        self._caches = self._caches or scratch.Scratch()
-        return LocalJob(launch, folder / f"{name}.0.log", visible_gpus()[first : first + count], self._caches.path)
+        return LocalJob(launch, folder / f"{name}.0.log", visible_gpus()[first : first + count], self._caches)
 
     def remove(self, name: str) -> None:
         """A trial ends by itself once the process that started it is gone."""
@@ -147,9 +147,7 @@ class LocalBackend:
         return None  # a trial's processes end with this one
 
     def close(self) -> None:
-        if self._caches:
-            self._caches.remove()
-        self._caches = None
+        shutil.rmtree(self._caches, ignore_errors=True)
 
 
 def setting(spec: Spec) -> list[str]:
