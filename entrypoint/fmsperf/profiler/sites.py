@@ -38,6 +38,7 @@ class File(NamedTuple):
     name: str
     """Relative to its import root, so that it is the same in both images."""
     ours: bool
+    standard: bool
     plumbing: bool
     """Ours, torch, NumPy or the standard library: what it costs belongs to the line that called it."""
 
@@ -69,7 +70,7 @@ def file_of(filename: str) -> File:
     standard = path.is_relative_to(sysconfig.get_path("stdlib")) and not installed
     ours = path.is_relative_to(ROOT)
     generated = any(part.startswith("torchinductor_") for part in path.parts)
-    return File(name[-MAX_TEXT:], ours, ours or standard or generated or name.startswith(_PLUMBING))
+    return File(name[-MAX_TEXT:], ours, standard, ours or standard or generated or name.startswith(_PLUMBING))
 
 
 def own_frames(stack: Stack) -> Stack:
@@ -96,11 +97,17 @@ def summed(*tallies: Mapping[Stack, float]) -> Tally:
     return total
 
 
+def _is_our_work(stack: Stack) -> bool:
+    files = (file_of(path) for path, _, _ in stack)
+    return next(file.ours for file in files if not file.standard)
+
+
 def sites_of(tally: Mapping[Stack, float], phase: str | None = None) -> dict[Site, float]:
     """Without what our own code cost."""
     sites: dict[Site, float] = defaultdict(float)
     for stack, amount in tally.items():
-        if (frames := own_frames(stack)) and not (leaf := file_of(stack[0][0])).ours:
+        if (frames := own_frames(stack)) and not _is_our_work(stack):
+            leaf = file_of(stack[0][0])
             inside = f"{leaf.name}:{stack[0][1]}" if leaf.plumbing and stack[0][1] else None
             sites[Site(tuple(dict.fromkeys(frames))[:MAX_CALLERS], inside, phase or phase_of(stack))] += amount
     return sites
