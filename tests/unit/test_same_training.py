@@ -169,6 +169,7 @@ def test_updates_that_a_coarser_type_rounds_away_are_not_taken_for_frozen_weight
     coarse = {"ran": {"precision": "bfloat16"}}
     assert found(training(), training(layer=STILL | {"sampled_spacing": 1e-2}), **coarse) == []
     assert "no longer train" in found(training(), training(layer=STILL), **coarse)[0]
+    assert "layers.2.weight is too coarse" in found(training(), training(layer={"spacing": 1e-2}), **coarse)[0]
 
 
 def test_renamed_weights_are_followed_and_a_moved_adapter_is_not_one_of_them():

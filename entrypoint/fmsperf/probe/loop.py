@@ -217,6 +217,7 @@ class Loop:
         self._begin_scaling(optimizer, getattr(scaler, "_scale", None))
 
     def _before_deepspeed(self, engine: Any, *_: Any, **__: Any) -> None:
+        self._models.add(engine)  # It takes in its model without telling torch.
         self._begin_scaling(engine.optimizer, getattr(engine.optimizer, "loss_scale", None))
 
     def _begin_scaling(self, optimizer: Any, scale: Any) -> None:

@@ -73,9 +73,9 @@ class Models:
     def __init__(self, torch: Any) -> None:
         self._torch = torch
         self._parents: WeakValueDictionary[int, Any] = WeakValueDictionary()
-        torch.nn.modules.module.register_module_module_registration_hook(self._add)
+        torch.nn.modules.module.register_module_module_registration_hook(self.add)
 
-    def _add(self, parent: Any, *_: Any) -> None:
+    def add(self, parent: Any, *_: Any) -> None:
         self._parents[id(parent)] = parent
 
     @optional

@@ -113,4 +113,4 @@ def remarks(before: Measurement, after: Measurement) -> list[str]:
 
 
 def _changes(values: Mapping[str, tuple[object, object]]) -> list[str]:
-    return [f"{name} from {was} to {now}" for name, (was, now) in values.items() if was != now]
+    return [f"{name} from {was} to {now}" for name, (was, now) in values.items() if (was or None) != (now or None)]

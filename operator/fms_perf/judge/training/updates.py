@@ -68,9 +68,10 @@ class Updates:
         yield from self._direction(same_rate)
         if same_rate and self.before.steps == self.after.steps:
             yield from self._size(own_spread)
-        was, now = map(_share_rounded_away, (self.before, self.after))
-        if not self.same_precision and now - was > 0.5:
-            yield Sign("precision", "rounding", f"updates are too small for the type of {now:.0%} of the weights")
+        lost = 4 * max([self.after.rate, *self.after.schedule])  # Adam moves a weight by about the learning rate.
+        coarse = [name for name, (was, now) in self.tensors.items() if was.change and was.spacing < lost < now.spacing]
+        if coarse and not self.same_precision:
+            yield Sign("precision", "rounding", f"the type of {first_of(coarse)} is too coarse for their updates")
 
     def _which_train(self, same_rate: bool) -> Iterator[Sign]:
         lost = [name for name, (was, now) in self.tensors.items() if self._stops(was, now, self.before, same_rate)]
@@ -174,10 +175,3 @@ def _agreement(tensors: Iterable[tuple[Weights, Weights]], least: int = _ENOUGH)
         pair for was, now in tensors for pair in zip(was.direction, now.direction, strict=False) if "0" not in pair
     ]
     return statistics.fmean(1 if was == now else -1 for was, now in signs) if len(signs) >= least else math.nan
-
-
-def _share_rounded_away(side: Training) -> float:
-    """Of the trained weights, at the run's highest learning rate, which is the most that Adam moves one by."""
-    trained = [own for own in side.weights.values() if not own.is_frozen]
-    peak = max([side.rate, *side.schedule])
-    return sum(own.count for own in trained if own.spacing > 4 * peak) / max(1, sum(own.count for own in trained))
