@@ -22,7 +22,7 @@ class Rows(torch.utils.data.Dataset):
     def __getitem__(self, index):
         if torch.utils.data.get_worker_info() and not hasattr(self, "held"):
             self.held = b"x" * 100 * 2**20
-        return {"input_ids": [5] * (300 if index == 7777 else 8 + index % 7)}
+        return {"input_ids": [5] * (300 if index == 8888 else 8 + index % 7)}
 
 def collate(rows):
     ids = torch.nn.utils.rnn.pad_sequence([torch.tensor(row["input_ids"]) for row in rows], batch_first=True)
