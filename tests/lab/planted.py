@@ -2,16 +2,18 @@
 
 from tests.lab import packages
 
-# torch loads what is registered under `torch.backends` as it is imported.
+# torch loads what is registered under `torch.backends` as it is imported. The delay is in the forward pass, which the
+# fast-forward skips: anywhere else it would be waited for on hundreds of steps.
 PLUGIN = """
 import time
 
 def load():
-    from torch.optim.optimizer import register_optimizer_step_post_hook
-    register_optimizer_step_post_hook(dawdle)
+    from torch.nn.modules.module import register_module_forward_hook
+    register_module_forward_hook(dawdle)
 
-def dawdle(*_):
-    time.sleep({seconds})
+def dawdle(module, *_):
+    if type(module).__name__ == "Embedding":
+        time.sleep({seconds})
 """
 RELEASES = {"2.8.2": 1, "3.0.0": 2}
 """The version of the planted package that each has."""
