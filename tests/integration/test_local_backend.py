@@ -147,6 +147,7 @@ def test_no_secret_is_stored_or_reported(tmp_path):
 )
 def test_bad_input_gets_one_message_and_leaves_no_run(tmp_path, arguments, message):
     done = fms_perf(tmp_path, *arguments)
-    errors = [line for line in done.stderr.splitlines() if not line.startswith("Installing")]
+    ours = done.stderr.partition("error: No solution found")[0]  # the installer's own lines may follow
+    errors = [line for line in ours.splitlines() if not line.startswith("Installing")]
     assert (done.returncode, done.stdout, len(errors)) == (2, "", 1) and message in errors[0]
     assert not list(tmp_path.rglob("benchmark.json"))
