@@ -34,6 +34,7 @@ def comparison(results, name="shared"):
 
 def assert_whole(results):
     models = {"benchmark.json": Benchmark, "result.json": Result, "private.json": RootModel[dict[str, str]]}
+    models |= dict.fromkeys([store._HISTORY, store._PRECEDENTS], store._Precedents)
     for path in results.rglob("*.json"):
         models.get(path.name, Trial).model_validate_json(path.read_bytes())
     assert not list(results.rglob(".*.json.*"))
