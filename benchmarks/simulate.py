@@ -110,8 +110,7 @@ def rates(kind, machine, count):
         histories = (None if kind == "first" else list(history_of(past, n % HISTORIES)) for n in range(count))
         nights = [night(machine, slowdown, number, history) for number, history in enumerate(histories)]
         passed, regression, pairs, seconds = means(nights)
-        in_two = sum(each[2] == 2 for each in nights) / count
-        yield f"{passed:6.1%} {regression:6.1%} {pairs:5.1f} {in_two:4.0%} {seconds:4.0f}"
+        yield f"{passed:6.1%} {regression:6.1%} {pairs:5.1f} {seconds:4.0f}"
 
 
 def erratic_rates(machine, count):
@@ -133,7 +132,7 @@ def main(count, kinds):
         if kind == "erratic":
             print("erratic: slow by half, then failing. Passed: without a history, on the first night, over ten nights")
         else:
-            print(f"{kind}: identical, then 5% and 10% slower. Passed, regression, pairs, in two pairs, seconds")
+            print(f"{kind}: identical, then 5% and 10% slower. Passed, regression, pairs, seconds")
         for machine in MACHINES:
             if kind == "erratic" and machine.noise > 0.02:
                 continue

@@ -30,10 +30,10 @@ def tonight(history, candidate=lambda _: {}, both=lambda _: {}, spec=SPEC):
     return result.verdict, len(launches) // 2, launches
 
 
-def test_two_pairs_clear_an_image_and_the_second_covers_the_run_and_bounds_growth(history):
+def test_a_pass_needs_three_pairs_and_the_second_covers_the_run_and_bounds_growth(history):
     verdict, pairs, launches = tonight(history, both=lambda launch: {"seconds": jitter(launch, 0.02)})
-    assert (verdict, pairs) == ("unchanged", 2)
-    assert launches[-1].whole_run and launches[-1].steps > 2 * launches[0].steps
+    assert (verdict, pairs) == ("unchanged", 3)
+    assert launches[2].whole_run and launches[2].steps > 2 * launches[0].steps
 
 
 def jitter(launch, deviation):
@@ -61,7 +61,7 @@ def test_two_pairs_show_a_tenth_with_a_history_and_a_huge_change_without(history
     ids=["hardware", "workload", "restless machine", "noisier runs", "noisier steps", "run not covered"],
 )
 def test_a_history_that_does_not_hold_clears_nothing_early(history, changed):
-    assert tonight(history, **changed)[1] > 2
+    assert tonight(history, **changed)[1] >= min(4, tonight([], **changed)[1])
 
 
 def test_a_part_that_stalled_in_the_one_fast_forward_is_no_regression(history):
@@ -72,7 +72,7 @@ def test_a_part_that_stalled_in_the_one_fast_forward_is_no_regression(history):
     assert tonight(history, both=saving)[0] != "regression"
 
 
-def test_a_leak_is_followed_although_two_pairs_would_do(history):
+def test_a_leak_is_followed_although_the_times_are_settled(history):
     def leaking(launch):
         sizes = [(500 * MIB + step * MIB // 8) for step in range(launch.steps)]
         return {"rank": {"host_memory": sizes, "peak_host_memory": sizes[-1]}}
@@ -85,7 +85,7 @@ def test_a_leak_is_followed_although_two_pairs_would_do(history):
 def test_after_an_erratic_candidate_the_next_pass_needs_eight_pairs(history, fault):
     assert tonight(history, lambda launch: fault if launch.slot.pair % 2 else {})[0] != "unchanged"
     assert tonight(history)[:2] == ("unchanged", 8)
-    assert tonight(history)[:2] == ("unchanged", 2)
+    assert tonight(history)[:2] == ("unchanged", 3)
 
 
 def test_a_guess_at_the_noise_never_clears():
@@ -96,7 +96,8 @@ def test_runs_of_any_name_leave_a_history_and_a_resumed_run_keeps_its_own(tmp_pa
     def pairs(name, **options):
         benchmark = benchmark_of("a", "b")
         benchmark = benchmark.model_copy(update={"metadata": benchmark.metadata.model_copy(update={"name": name})})
-        return measure(tmp_path, benchmark, FakeBackend(monkeypatch), **options)[0].comparisons[0].pairs
+        backend = FakeBackend(monkeypatch, lambda launch: {"step": 0.11 if launch.slot.variant == "b" else 0.1})
+        return measure(tmp_path, benchmark, backend, **options)[0].comparisons[0].pairs
 
     def interrupt(state):
         if state.finished:

@@ -64,7 +64,7 @@ def prior(metric: str, now: Scatter, history: Sequence[Precedent]) -> Prior:
 
 
 def pairs_to_clear(history: Sequence[Precedent]) -> int:
-    """A fault in every second run escapes two pairs a quarter of the time. It tends to stay in the next image, so
+    """A fault in every second run escapes three pairs one time in eight. It tends to stay in the next image, so
     once it has been seen, a pass needs as many good runs as after a failure."""
     ends = [each.end for each in history[:_REMEMBERED] if each.end != "other"]
     return RUNS_TO_FORGIVE_ONE if ends[:1] == ["erratic"] else 0

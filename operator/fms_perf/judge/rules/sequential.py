@@ -18,6 +18,7 @@ from fms_perf.result.changes import Verdict
 MIN_PAIRS = 3
 """The fewest whose t interval is of any use without a prior."""
 MIN_PAIRS_WITH_PRIOR = 2
+"""For a change, never for a pass: a fault in every other run would escape two pairs one time in four."""
 RUNS_TO_FORGIVE_ONE = 8
 """One failed or very slow run is an accident among so many. A fault in every third run escapes them 4% of the time."""
 # One-sided levels of the first look. Over all looks they give about 3% for each end of the interval, and under 1% for
@@ -130,7 +131,7 @@ def _verdict(
     squares = (pairs - 1) * spread**2
     # For a pass, all distance from zero counts as noise. That leaves little to a history that is too calm.
     to_pass = moderated(squares + pairs * mean**2, pairs, 1 / _SHARE_OF_A_BOUND)
-    if prior.is_measured and abs(mean) + to_pass < limit:
+    if pairs >= MIN_PAIRS and abs(mean) + to_pass < limit:
         return "unchanged", to_pass
     if abs(mean) - (to_claim := moderated(squares, pairs - 1, math.sqrt(tests))) > limit:
         return change, to_claim
