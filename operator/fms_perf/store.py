@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, RootModel, ValidationError
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
     import pandas
 
 log = logging.getLogger(__name__)
-_Stored = TypeVar("_Stored", bound=BaseModel)
 _PRIVATE_TEXTS, _OWNER_ONLY = "private.json", 0o600
 _HISTORY, _PRECEDENTS, _Precedents = "earlier-noise.json", "noise.json", RootModel[list[Precedent]]
 _RUNS_SEARCHED = 200
@@ -52,13 +51,13 @@ def write(path: Path, text: str, mode: int = 0o666) -> None:
         raise RunError(f"Cannot write {path}: {error.strerror}. What was stored before is intact.") from None
 
 
-def read(path: Path, model: type[_Stored]) -> _Stored | None:
+def read[Stored: BaseModel](path: Path, model: type[Stored]) -> Stored | None:
     """A stored record. One that is damaged is reported and passed over, so that it does not hide the others."""
     try:
         return model.model_validate_json(path.read_bytes())
     except FileNotFoundError:
         return None
-    except (OSError, ValidationError):
+    except OSError, ValidationError:
         log.warning("Skipping %s: it is damaged, or was written by a later fms-perf.", path)
         return None
 
@@ -215,7 +214,7 @@ def open_run(
     raise RunError(f"Another process is measuring {choices[0].path}.")
 
 
-def load(folder: str | os.PathLike[str]) -> "pandas.DataFrame":
+def load(folder: str | os.PathLike[str]) -> pandas.DataFrame:
     """The trials stored under a folder, one a row, in base units."""
     import pandas
 

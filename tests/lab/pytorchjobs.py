@@ -130,7 +130,7 @@ class Controller:
                     for line in events.iter_lines(chunk_size=None):
                         metadata = json.loads(line)["object"]["metadata"]
                         self.notice((metadata["namespace"], job_name(metadata)))
-            except (requests.RequestException, KeyError):
+            except requests.RequestException, KeyError:
                 time.sleep(0.3)
 
     def run(self):

@@ -23,7 +23,7 @@ class Site:
     """Where DCGM metrics come from."""
 
 
-def site_for(benchmark: Benchmark, connect: "Callable[[], Cluster]", prometheus_url: str | None) -> Site:
+def site_for(benchmark: Benchmark, connect: Callable[[], Cluster], prometheus_url: str | None) -> Site:
     """Loads only the backend that is needed."""
     spec = benchmark.spec
     if spec.backend_name == "local":

@@ -107,7 +107,7 @@ def _span(text: str) -> range:
     return range(start, end + 1)
 
 
-def _workload(source: str, replication: str, skips: Sequence[str] = ()) -> "Workload":
+def _workload(source: str, replication: str, skips: Sequence[str] = ()) -> Workload:
     from pydantic import ValidationError
 
     from fms_perf.spec.files import describe

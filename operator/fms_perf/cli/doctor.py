@@ -60,7 +60,7 @@ def doctor(
     return RunError.exit_code if any(check.status == "failed" for check in checks) else 0
 
 
-def _cells(spec: "Spec") -> "list[Spec]":
+def _cells(spec: Spec) -> list[Spec]:
     """Those that would run, the one with the most GPUs first."""
     from fms_perf.clients import hub
     from fms_perf.spec import matrix
@@ -69,7 +69,7 @@ def _cells(spec: "Spec") -> "list[Spec]":
     return sorted(cells, key=lambda cell: -cell.workload.gpus * cell.workload.nodes * cell.concurrency)
 
 
-def _cluster(benchmark: "Benchmark", flags: options.ClusterFlags, *, with_images: bool) -> "Iterator[Check]":
+def _cluster(benchmark: Benchmark, flags: options.ClusterFlags, *, with_images: bool) -> Iterator[Check]:
     from fms_perf.backends.kube.checks import Checkup
 
     cells = _cells(benchmark.spec)
@@ -77,7 +77,7 @@ def _cluster(benchmark: "Benchmark", flags: options.ClusterFlags, *, with_images
     return Checkup(flags.connect(benchmark), cells[0], list(dict.fromkeys(images)), flags.prometheus_url).run()
 
 
-def _machine(spec: "Spec") -> "Iterator[Check]":
+def _machine(spec: Spec) -> Iterator[Check]:
     from fms_perf.backends import environments, local
     from fms_perf.backends.kube.checks import Check
 
@@ -96,7 +96,7 @@ def _machine(spec: "Spec") -> "Iterator[Check]":
             yield Check("environment", "ok", f"{variant.name} can be run.")
 
 
-def _files(results: Path, reference: Path | None) -> "Iterator[Check]":
+def _files(results: Path, reference: Path | None) -> Iterator[Check]:
     from fms_perf.backends.kube.checks import Check
 
     nearest = next(folder for folder in (results.absolute(), *results.absolute().parents) if folder.exists())

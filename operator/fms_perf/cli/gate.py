@@ -113,7 +113,7 @@ def _words(flags: str) -> list[str]:
         raise UsageError(f"--flags: {error}.") from None
 
 
-def _compare(arguments: list[str], results: Path, on_stop: Callable[[], object]) -> "tuple[Run, bool]":
+def _compare(arguments: list[str], results: Path, on_stop: Callable[[], object]) -> tuple[Run, bool]:
     """The run, and whether it got to its end. It has its own process, so that any end reaches the pull request."""
     from fms_perf import store
 
@@ -143,7 +143,7 @@ def _compare(arguments: list[str], results: Path, on_stop: Callable[[], object])
         try:
             document = json.load(printed)
             return store.Run(results / document["name"] / document["run"]), process.returncode != _STOPPED
-        except (ValueError, KeyError):
+        except ValueError, KeyError:
             if holding.closed:
                 raise KeyboardInterrupt from None
             message = " ".join(error) or f"compare-images ended with code {process.returncode} and no result."
@@ -161,7 +161,7 @@ def attended(lifeline: int) -> None:
     app.main()
 
 
-def _post(comment: "Comment | None", markdown: str, *, patient: bool) -> str | None:
+def _post(comment: Comment | None, markdown: str, *, patient: bool) -> str | None:
     """A warning if it fails. The verdict decides the gate, even where it cannot be posted, as from a fork."""
     try:
         if comment and not comment.write(markdown, patient=patient):

@@ -57,7 +57,7 @@ def history(
     sys.stdout.write(_drawn(finished, output))
 
 
-def _drawn(finished: "dict[str, list[Result]]", output: str) -> str:
+def _drawn(finished: dict[str, list[Result]], output: str) -> str:
     from fms_perf import report
     from fms_perf.report import export, trend
     from fms_perf.report.blocks import Block, Heading

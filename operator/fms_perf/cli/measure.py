@@ -26,7 +26,7 @@ DryRun = Annotated[Literal["none", "client"], Parameter(help="Show what would ru
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C or SIGTERM, with what the run had shown by then."""
 
-    def __init__(self, result: "Result", run: "Run") -> None:
+    def __init__(self, result: Result, run: Run) -> None:
         self.result, self.run = result, run
 
 
@@ -82,7 +82,7 @@ def run(
 
 
 def measure(
-    benchmark: "Benchmark",
+    benchmark: Benchmark,
     cluster: options.ClusterFlags,
     results: Path,
     output: str,
@@ -112,13 +112,13 @@ def measure(
 
 
 def measured(
-    benchmark: "Benchmark",
+    benchmark: Benchmark,
     cluster: options.ClusterFlags,
     results: Path,
     *,
-    reference: "Table | None" = None,
+    reference: Table | None = None,
     verbose: bool = False,
-) -> "tuple[Result, Run]":
+) -> tuple[Result, Run]:
     """Measures with progress on standard error. An interrupted run of the same Benchmark is resumed."""
     from fms_perf import store
     from fms_perf.backends.choice import site_for
@@ -155,7 +155,7 @@ def measured(
 
 
 @contextmanager
-def _closing(backend: "Backend") -> "Iterator[Backend]":
+def _closing(backend: Backend) -> Iterator[Backend]:
     """However the run ends, says what may still hold a GPU."""
     try:
         with closing(backend):

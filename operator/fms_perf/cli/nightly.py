@@ -91,7 +91,7 @@ def accept(
     print(f"The baseline of {name} is now {accepted.name} ({accepted.reference}).")
 
 
-def _template(flags: options.BenchmarkFlags, filename: str | None) -> "Benchmark":
+def _template(flags: options.BenchmarkFlags, filename: str | None) -> Benchmark:
     sides = ["baseline", "candidate"]
     template = flags.from_file(filename, sides) if filename else flags.comparing(sides)
     if template.spec.sweep or template.spec.bisect:
@@ -99,7 +99,7 @@ def _template(flags: options.BenchmarkFlags, filename: str | None) -> "Benchmark
     return template
 
 
-def _in_turn(cluster: options.ClusterFlags, results: Path, benchmark: "Benchmark") -> "Result":
+def _in_turn(cluster: options.ClusterFlags, results: Path, benchmark: Benchmark) -> Result:
     from fms_perf.cli.measure import measured
     from fms_perf.engine import waiting_line
 

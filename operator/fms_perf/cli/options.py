@@ -37,11 +37,11 @@ class ClusterFlags:
     prometheus_url: Annotated[str | None, Parameter(env_var="FMS_PERF_PROMETHEUS_URL")] = None
     """Where DCGM metrics are. On OpenShift it is found without this."""
 
-    def connect(self, benchmark: "Benchmark | None" = None) -> "Cluster":
+    def connect(self, benchmark: Benchmark | None = None) -> Cluster:
         """As with kubectl, a document's own namespace stands where -n is not given."""
         return self.in_namespace(benchmark.metadata.namespace if benchmark else None)
 
-    def in_namespace(self, default: str | None) -> "Cluster":
+    def in_namespace(self, default: str | None) -> Cluster:
         from fms_perf.backends.kube import client
 
         return client.connect(self.kubeconfig, self.context, self.namespace or default)
@@ -97,7 +97,7 @@ class BenchmarkFlags:
     set: list[str] | None = None
     """Any field, as path=value, such as args.learning_rate=5e-5."""
 
-    def benchmark(self, document: dict[str, Any], source: str = "") -> "Benchmark":
+    def benchmark(self, document: dict[str, Any], source: str = "") -> Benchmark:
         """The Benchmark in a document, with these flags laid over it, and the small files that it names."""
         if self.from_job:
             raise UsageError(
@@ -108,7 +108,7 @@ class BenchmarkFlags:
 
     def _completed(
         self, document: dict[str, Any], source: str, folder: Path = Path(), in_pod: Collection[str] = ()
-    ) -> "Benchmark":
+    ) -> Benchmark:
         from fms_perf import redaction
         from fms_perf.jobs import local_files
         from fms_perf.spec import conflicts, files
@@ -130,7 +130,7 @@ class BenchmarkFlags:
         conflicts.check(benchmark.spec)
         return local_files.attached(benchmark, folder, in_pod)
 
-    def comparing(self, arguments: list[str], cluster: ClusterFlags | None = None, **spec: Any) -> "Benchmark":
+    def comparing(self, arguments: list[str], cluster: ClusterFlags | None = None, **spec: Any) -> Benchmark:
         """The Benchmark of the images, packages or environments named on a command line.
 
         One alone is compared with the image of the job that `--from` names.
@@ -144,7 +144,7 @@ class BenchmarkFlags:
 
     def named(
         self, arguments: list[str], filename: str | None, cluster: ClusterFlags, *, offline: bool = False
-    ) -> "Benchmark":
+    ) -> Benchmark:
         """For a command that takes variants, a Benchmark file or a job, and needs nothing to compare with."""
         if filename:
             return self.from_file(filename, arguments)
@@ -158,7 +158,7 @@ class BenchmarkFlags:
         with_own_image: bool = False,
         offline: bool = False,
         **spec: Any,
-    ) -> "Benchmark":
+    ) -> Benchmark:
         """The Benchmark of the job that `--from` names. Packages without an image are laid over the job's."""
         from fms_perf.jobs import convert, source
         from fms_perf.spec import conflicts, named_files, variant
@@ -182,7 +182,7 @@ class BenchmarkFlags:
             document["spec"]["workload"].get("args", {}).pop(key, None)
         return replace(self, command=None)._completed(document, job.label, in_pod=in_pod)
 
-    def from_file(self, name: str, variants: list[str] | None = None) -> "Benchmark":
+    def from_file(self, name: str, variants: list[str] | None = None) -> Benchmark:
         """The Benchmark in a file. Variants that are named on the command line replace its own."""
         from fms_perf import store
         from fms_perf.spec import files, variant, yaml_values

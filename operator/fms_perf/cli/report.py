@@ -60,13 +60,13 @@ def report(
     return show(result, output, trials)
 
 
-def _latest(runs: "list[Run]") -> "Run":
+def _latest(runs: list[Run]) -> Run:
     """The one that began or ended last. An id tells when a run began, but it may have been resumed since."""
     from fms_perf import store
     from fms_perf.engine.finishing import INTERRUPTED
     from fms_perf.result.model import Result
 
-    def last_active(run: "Run") -> str:
+    def last_active(run: Run) -> str:
         ending = run.result() or store.read(run.path / INTERRUPTED, Result)
         ended = datetime.fromtimestamp((ending and ending.finished) or 0, UTC)
         return max(run.id, f"{ended:%Y%m%d-%H%M%S-%f}")
@@ -74,7 +74,7 @@ def _latest(runs: "list[Run]") -> "Run":
     return max(reversed(runs[-_RECENT:]), key=last_active)
 
 
-def _state(run: "Run", result: "Result | None") -> str:
+def _state(run: Run, result: Result | None) -> str:
     if not result:
         return "which has no result: " + ("it is still running" if run.in_use else "it was stopped before its end")
     return f"which ended {units.duration(time.time() - result.finished)} ago" if result.finished else "which has ended"

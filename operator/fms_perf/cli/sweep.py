@@ -90,9 +90,7 @@ def sweep(
     return measure(benchmark, cluster, results or output_dir, output, dry_run=dry_run, verbose=verbose)
 
 
-def _benchmark(
-    command: list[str], rule: dict[str, Any], image: str | None, flags: options.BenchmarkFlags
-) -> "Benchmark":
+def _benchmark(command: list[str], rule: dict[str, Any], image: str | None, flags: options.BenchmarkFlags) -> Benchmark:
     from fms_perf.spec import variant
 
     where = variant.from_arguments([image])[0] if image else {"python": sys.executable}

@@ -90,7 +90,7 @@ class Comment:
                         return comment
                 if len(comments) < _PAGE:
                     break
-        except (TypeError, KeyError, AttributeError):
+        except TypeError, KeyError, AttributeError:
             raise RunError(f"{self._api} does not answer like GitHub.") from None
         return None
 

@@ -54,7 +54,7 @@ def series(prometheus: Prometheus, trial: Trial) -> list[GpuSeries]:
         if entries := prometheus.query(f"{{{_NAMES},{owner}}}[{math.ceil(end - begin)}s]", at=end):
             try:
                 gpus = _by_gpu(entries, begin, end)
-            except (KeyError, TypeError, ValueError):
+            except KeyError, TypeError, ValueError:
                 raise prometheus.failure("does not answer like Prometheus") from None
             return [one for gpu, scrapes in sorted(gpus.items()) for one in _series(gpu, scrapes)]
     if end - begin > 4 * COLLECTION:

@@ -16,7 +16,7 @@ def folder_config(model: str) -> dict[str, Any] | None:
     """Of a model in a folder on this machine."""
     try:
         config = json.loads((Path(model).expanduser() / "config.json").read_bytes())
-    except (OSError, RuntimeError, ValueError):
+    except OSError, RuntimeError, ValueError:
         return None
     return config if isinstance(config, dict) else None
 

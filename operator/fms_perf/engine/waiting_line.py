@@ -31,7 +31,7 @@ class Waiter(Record):
     """The labels that every node that it may use has."""
     running: bool = False
 
-    def may_share_nodes(self, other: "Waiter") -> bool:
+    def may_share_nodes(self, other: Waiter) -> bool:
         return all(other.nodes.get(label, value) == value for label, value in self.nodes.items())
 
 

@@ -85,7 +85,7 @@ def _on_volume(name: str, spec: Spec) -> bool:
     try:
         paths = [mount["mountPath"] for container in containers or () for mount in container.get("volumeMounts") or ()]
         return any(PurePosixPath(name).is_relative_to(path) for path in paths)
-    except (AttributeError, KeyError, TypeError):  # the merge of the pod says what is wrong
+    except AttributeError, KeyError, TypeError:  # the merge of the pod says what is wrong
         return False
 
 
@@ -103,7 +103,7 @@ def _modules_beside(script: Path) -> list[Path]:
 def _imported(path: Path) -> list[str]:
     try:
         tree = ast.parse(_text(path, MOST_BYTES).encode())
-    except (UsageError, SyntaxError, ValueError, RecursionError, MemoryError):
+    except UsageError, SyntaxError, ValueError, RecursionError, MemoryError:
         return []
     names = [alias.name for node in ast.walk(tree) if isinstance(node, ast.Import) for alias in node.names]
     names += [

@@ -80,7 +80,7 @@ class Records:
                 fields["loss"] = math.nan
             if fields["kind"] in protocol.KINDS:
                 self._fold(_validator(fields["kind"]).validate_python(fields))
-        except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
+        except ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError:
             return False
         self.seen = True
         return True

@@ -41,7 +41,7 @@ class Roles(NamedTuple):
     time_of_day: slice | None
     """The logger's or kubectl's timestamp."""
 
-    def as_epoch_and_step(self) -> "Roles":
+    def as_epoch_and_step(self) -> Roles:
         """With `0/20` read as step 20 of epoch 0."""
         epoch = self.step._replace(total=None)
         return self._replace(step=epoch._replace(place=self.total or epoch.place), total=None, epoch=epoch)

@@ -29,7 +29,7 @@ class Summary:
     last_step: int = -1
     """Where the last training record in front of it is."""
 
-    def repeats(self, earlier: "list[Summary]") -> bool:
+    def repeats(self, earlier: list[Summary]) -> bool:
         """Whether this is the run of those summaries again: from another rank, or in another form."""
         peers = [other for other in earlier if other.source == self.source]
         if not peers:

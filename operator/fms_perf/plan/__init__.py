@@ -13,11 +13,11 @@ if TYPE_CHECKING:
 
 
 def for_spec(
-    spec: "Spec",
-    config_of: "ConfigOf | None" = None,
-    sources: "Sources | None" = None,
-    history: "Sequence[Precedent]" = (),
-) -> "Plan":
+    spec: Spec,
+    config_of: ConfigOf | None = None,
+    sources: Sources | None = None,
+    history: Sequence[Precedent] = (),
+) -> Plan:
     """`config_of` finds a model's config.json, for the rules that refuse impossible cells. Without `sources`, a
     bisection ends at the guilty package. `history` is what earlier runs have left, the latest first."""
     if spec.sweep:

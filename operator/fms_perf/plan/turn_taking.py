@@ -57,7 +57,7 @@ def sides(
     bursts = [_bursts(measured, burst, place, len(order)) for place in range(len(order))]
     first = min((trial.slot.pair for trial in trials), default=None)
     if _may_take_bursts(spec, order, [p for p in pairs if not p.took_turns or p.baseline.slot.pair == first]):
-        return tuple(map(Side, order, bursts))
+        return tuple(map(Side, order, bursts, strict=True))
     if workload.gpus > 1:
         return ()
     if trials:

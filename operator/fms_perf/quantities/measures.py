@@ -59,10 +59,10 @@ class Unit(NamedTuple):
     """What a rate counts, or what a time is for, as in s/it."""
 
     @property
-    def base(self) -> "Unit":
+    def base(self) -> Unit:
         return self._replace(scale=1)
 
-    def converts_to(self, other: "Unit") -> bool:
+    def converts_to(self, other: Unit) -> bool:
         if self.kind == other.kind:
             return self.work == other.work or not (self.work and other.work)
         return bool(self.work) and self.work == other.work

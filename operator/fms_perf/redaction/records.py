@@ -1,17 +1,16 @@
 """Trials and results without secrets. Every text in them is masked, so a new field is safe by default."""
 
 from functools import cache
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from fms_perf.redaction import masked, masked_value, remember, separately, source_line
 
-_Record = TypeVar("_Record", bound=BaseModel)
 _OUR_WORDS = {"kind", "symptom", "run", "images"}
 
 
-def masked_record(record: _Record) -> _Record:
+def masked_record[Model: BaseModel](record: Model) -> Model:
     if arguments := getattr(record, "arguments", None):  # a program's own may hold secrets that we were never given
         with separately():
             remember({"args": arguments})
@@ -29,7 +28,7 @@ def _frames(frames: Any) -> list[Any]:
     """The last part of each is its line of source. A damaged record loses them all."""
     try:
         return [[*place, source_line(source)] for *place, source in frames]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return []
 
 

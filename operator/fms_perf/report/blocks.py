@@ -13,7 +13,7 @@ class WithSource(str):
     source = ""
 
     @classmethod
-    def of(cls, text: str, source: str | None) -> "WithSource":
+    def of(cls, text: str, source: str | None) -> WithSource:
         marked = cls(text)
         marked.source = source if source and text.endswith(source) else ""
         return marked

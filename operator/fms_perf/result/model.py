@@ -148,7 +148,7 @@ class Result(Record):
         return {"kind": _evident_kind(fields)} | fields if isinstance(fields, dict) else fields
 
     @classmethod
-    def of(cls, comparisons: list[Comparison]) -> "Result":
+    def of(cls, comparisons: list[Comparison]) -> Result:
         """The verdict of these comparisons. One that failed through no fault of its candidate is an error."""
         failed = [c for c in comparisons if c.outcomes != ("ok", "ok") and c.verdict != "regression"]
         causes = (f for c in failed for f in c.findings if f.kind in ("failure", "discarded"))

@@ -41,7 +41,7 @@ def replaced(node: Any, keys: Sequence[str], value: Any) -> Any:
 def with_value(spec: dict[str, Any], path: str, value: Any) -> dict[str, Any]:
     try:
         changed: dict[str, Any] = replaced(spec, field_path(path), value)
-    except (AttributeError, IndexError, TypeError, ValueError):
+    except AttributeError, IndexError, TypeError, ValueError:
         raise UsageError(f"{path} is not a field of this Benchmark.") from None
     return changed
 

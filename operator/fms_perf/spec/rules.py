@@ -62,7 +62,7 @@ class _Rule:
         self.text = text
         try:
             self.tree = _JoinPaths().visit(ast.parse(text.strip(), mode="eval").body)
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
+        except SyntaxError, ValueError, RecursionError, MemoryError:
             raise self.error("is not an expression such as `gpus * nodes <= 8 and model != 'x'`") from None
         nodes = list(ast.walk(self.tree))
         called = {node.func for node in nodes if isinstance(node, ast.Call)}

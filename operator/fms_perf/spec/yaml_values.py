@@ -151,7 +151,7 @@ class _Reader:
             return text
         try:
             value = getattr(self.constructor, f"construct_yaml_{kind}")(node)
-        except (IndexError, KeyError, ValueError):
+        except IndexError, KeyError, ValueError:
             raise self._error(node, f"{text!r:.80} cannot be read as {kind}") from None
         if kind == "float" and not math.isfinite(value):
             raise self._error(node, f"{text:.80} is not a finite number; quote it if it is text")

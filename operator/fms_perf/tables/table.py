@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 from fms_perf.errors import UsageError
 from fms_perf.quantities import measures, names, numbers
@@ -14,7 +14,6 @@ from fms_perf.quantities.measures import Kind, Quantity, Unit
 from fms_perf.quantities.numbers import Mark, Value
 from fms_perf.tables import columns
 
-_Read = TypeVar("_Read")
 _SAMPLE = 500
 _DATE = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d\d?(?!\d).*|\d\d?[-/.]\d\d?[-/.]\d{2,4}(?: .*)?")
 _REFERENCE = re.compile(r"(?i)[(*]*(?:base(?:line)?|ref(?:erence)?)[.)*]*")
@@ -125,7 +124,7 @@ class Table:
             self._settings[name] = list(cells) if merges_cells else values
         return self._settings[name]
 
-    def spelled_like(self, other: "Table") -> "Table":
+    def spelled_like(self, other: Table) -> Table:
         """With names that differ from the other table's only in case or a final full stop spelt as it has them."""
         cells = dict(self.cells)
         for name in self.cells.keys() & other.cells.keys() - {*self.metrics, *self.own_keys}:
@@ -143,7 +142,7 @@ class Table:
             units={same.get(name, name): unit for name, unit in self.units.items()},
         )
 
-    def _same_speed(self, other: "Table") -> dict[str, str]:
+    def _same_speed(self, other: Table) -> dict[str, str]:
         """The other table's name for a speed that each names in its own way, as `Throughput (tok/s)` and `tokens/s`."""
         ours, theirs = (
             [(name, unit) for name in one.metrics if name not in two.labels and (unit := one.unit(name)) and unit.work]
@@ -159,9 +158,9 @@ class Table:
         shown = numbers.marks(cell for name in self.metrics for cell in self.cells[name][:_SAMPLE])
         return shown.pop() if len(shown) == 1 else None
 
-    def _convert(self, name: str, convert: Callable[[str, Mark | None], _Read]) -> list[_Read]:
+    def _convert[Read](self, name: str, convert: Callable[[str, Mark | None], Read]) -> list[Read]:
         cells = self.cells[name]
-        values: dict[str, _Read] = {}
+        values: dict[str, Read] = {}
         own = numbers.marks(cells[:_SAMPLE])
         shown = own.pop() if len(own) == 1 else self._mark
         for cell in dict.fromkeys(cells):

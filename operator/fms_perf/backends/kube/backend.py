@@ -211,7 +211,7 @@ class KubeBackend:
         except creation.NotOurs:
             self._removals.live.discard(name)
             raise
-        except (RunError, OSError, KeyboardInterrupt):  # nobody else knows of these objects yet
+        except RunError, OSError, KeyboardInterrupt:  # nobody else knows of these objects yet
             if creating:
                 self._discard(name, [BY_KIND[item["kind"]] for item in reversed(built.objects)])
             raise

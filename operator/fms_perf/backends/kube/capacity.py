@@ -14,7 +14,7 @@ def amounts(quantities: Mapping[str, object] | None) -> dict[str, Decimal]:
 
         try:
             parsed[name] = parse_quantity(text)
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             continue  # the server will refuse it, and say why
     return parsed
 

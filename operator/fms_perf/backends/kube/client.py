@@ -55,7 +55,7 @@ def tolerating(*statuses: int) -> Iterator[None]:
 
 
 class Cluster:
-    def __init__(self, configuration: "Configuration", namespace: str, flags: Sequence[str] = ()) -> None:
+    def __init__(self, configuration: Configuration, namespace: str, flags: Sequence[str] = ()) -> None:
         self.configuration = configuration
         self.namespace = namespace
         self.flags = [*flags, "-n", namespace]
@@ -191,7 +191,7 @@ class Cluster:
 def _message(body: bytes) -> str:
     try:
         return str(json.loads(body)["message"])
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         return body.decode(errors="replace").strip()[:200]
 
 

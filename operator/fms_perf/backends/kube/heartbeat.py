@@ -25,7 +25,7 @@ _BEATS = 10
 class Heartbeat:
     """`targets` gives the objects to annotate, by resource and name."""
 
-    def __init__(self, cluster: "Cluster", targets: Callable[[], Iterable[tuple[Resource, str]]]) -> None:
+    def __init__(self, cluster: Cluster, targets: Callable[[], Iterable[tuple[Resource, str]]]) -> None:
         self._cluster, self._targets = cluster, targets
         self._due = threading.Event()
         self._stopped = False

@@ -18,7 +18,7 @@ _CONNECTIONS = 2048
 """Every followed log holds one."""
 
 
-def set_proxy(configuration: "Configuration", proxy_url: str | None) -> None:
+def set_proxy(configuration: Configuration, proxy_url: str | None) -> None:
     """The kubeconfig's `proxy-url` comes before HTTPS_PROXY and NO_PROXY. Its password goes into a header."""
     server = configuration.host
     if not proxy_url and not web.is_loopback(server):
@@ -38,7 +38,7 @@ def set_proxy(configuration: "Configuration", proxy_url: str | None) -> None:
         configuration.proxy_headers = {"Proxy-Authorization": web.basic(unquote(user), unquote(password))}
 
 
-def pool(configuration: "Configuration") -> urllib3.PoolManager:
+def pool(configuration: Configuration) -> urllib3.PoolManager:
     """If the kubeconfig names no authority, the system's are trusted, or those of SSL_CERT_FILE and SSL_CERT_DIR."""
     context = ssl.create_default_context(cafile=configuration.ssl_ca_cert)
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Python 3.13 would refuse the certificates of many clusters

@@ -58,7 +58,7 @@ def tags(repository: str, pattern: str = "*") -> list[Tag]:
             if listed is None:
                 listed = _from_images(source, [name for name in _names(source) if _is_wanted(name, pattern)])
             listed = [tag for tag in listed if _is_wanted(tag.name, pattern) and re.fullmatch(DIGEST, tag.digest)]
-        except (KeyError, TypeError, ValueError, AttributeError):
+        except KeyError, TypeError, ValueError, AttributeError:
             raise source.unreachable("its list of tags is not in a form that we know") from None
     return sorted(listed, key=lambda tag: (tag.time, tag.name))
 

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from fms_perf.judge.causes.records import Frame, Profile, Site
 
@@ -19,7 +19,6 @@ _ABOUT_THE_CHANGE = 0.6, 1.3
 
 Function = tuple[str, str]
 """A file and a name in it."""
-_Key = TypeVar("_Key")
 
 
 class Entry(NamedTuple):
@@ -141,12 +140,12 @@ def _identity(frame: Frame) -> tuple[str, str, str]:
     return frame.file, frame.function, frame.source
 
 
-def totals(amounts: Iterable[tuple[_Key, float]]) -> dict[_Key, float]:
-    sums: dict[_Key, float] = {}
+def totals[Key](amounts: Iterable[tuple[Key, float]]) -> dict[Key, float]:
+    sums: dict[Key, float] = {}
     for key, amount in amounts:
         sums[key] = sums.get(key, 0) + amount
     return sums
 
 
-def heaviest(sums: Mapping[_Key, float]) -> _Key:
+def heaviest[Key](sums: Mapping[Key, float]) -> Key:
     return max(sums, key=sums.__getitem__)

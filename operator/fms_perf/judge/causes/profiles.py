@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
 
 from fms_perf.judge.causes import blame, records
 from fms_perf.judge.causes.blame import Blame, Entry, Function
@@ -14,8 +13,6 @@ _PHASES = ("data loading", "forward", "backward", "optimizer", "other")
 _SHOWN, _LINES_SHOWN = 8, 3
 # Below this share of a step, a difference between two single runs is noise.
 _VISIBLE = 0.01
-
-_Cost = TypeVar("_Cost", bound=Cost)
 
 
 def compare(baseline: Measurement, candidate: Measurement) -> ProfileDiff | None:
@@ -84,5 +81,5 @@ def _line(line: Blame) -> Line:
     return Line(name=source, number=line.frame.line, inside=line.inside, baseline=before, candidate=line.amount)
 
 
-def _most_added(costs: Iterable[_Cost], least: float, count: int) -> list[_Cost]:
+def _most_added[Kind: Cost](costs: Iterable[Kind], least: float, count: int) -> list[Kind]:
     return sorted((cost for cost in costs if cost.added > least), key=lambda cost: -cost.added)[:count]

@@ -79,7 +79,7 @@ class Figures:
         """The numbers that it has, by name."""
         return {name: value for name, value in vars(self).items() if isinstance(value, int | float)}
 
-    def projected_as(self, projection: Projection) -> "Figures":
+    def projected_as(self, projection: Projection) -> Figures:
         """With the figures that follow from this projection."""
         total = projection.seconds or None
         follow: dict[str, Any] = {"projected_time": total, "full_run_time": total if projection.steps else None}

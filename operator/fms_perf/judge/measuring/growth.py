@@ -34,7 +34,7 @@ class Line:
     """The upper end of Sen's interval for the slope."""
 
     @classmethod
-    def through(cls, points: Points) -> "Line":
+    def through(cls, points: Points) -> Line:
         if len(points) < _FEWEST_POINTS:
             return cls(0, 0)
         slopes = sorted((y2 - y1) / (x2 - x1) for (x1, y1), (x2, y2) in itertools.combinations(points, 2))

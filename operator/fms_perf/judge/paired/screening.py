@@ -198,7 +198,7 @@ def _project_full_runs(table: Evidence) -> None:
 
 
 def _warm_the_first_start(table: Evidence) -> None:
-    """Cold caches would keep a full run from being cleared in three pairs. Start-up itself is still judged as it was."""
+    """Cold caches would keep a full run from an early pass. Start-up itself is still judged as it was."""
     rows = [row for row in table.rows if row.is_scored and row.change("startup_time") is not None]
     if 1 < len(rows) <= MIN_PAIRS:
         first, second = rows[:2]

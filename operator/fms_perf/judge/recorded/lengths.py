@@ -35,13 +35,13 @@ class _Count:
     """The most that rounding can have changed its logarithm."""
 
     @classmethod
-    def printed(cls, run: Measurement, rate_name: str) -> "_Count | None":
+    def printed(cls, run: Measurement, rate_name: str) -> _Count | None:
         rate, runtime = run.metrics.get(rate_name), run.metrics.get("train_runtime")
         if not rate or not runtime or min(rate, runtime) < 0:
             return None
         return cls(rate * runtime, -math.log1p(-min(0.9, 0.0005 / rate)) + 0.00005 / runtime + 0.001)
 
-    def equals(self, other: "_Count") -> bool:
+    def equals(self, other: _Count) -> bool:
         return abs(math.log(self.value / other.value)) <= self.error + other.error
 
 

@@ -22,7 +22,7 @@ class Runs:
     findings: list[Finding] = field(default_factory=list)
 
     @classmethod
-    def of_logs(cls, name: str, runs: list[Measurement]) -> "Runs":
+    def of_logs(cls, name: str, runs: list[Measurement]) -> Runs:
         return cls(name, {"": {name: runs}})
 
     def title(self, variant: str) -> str:

@@ -122,7 +122,7 @@ def _batch(race: Race, runner: Runner) -> int | None:
     try:
         # Where nothing says otherwise, the Trainer's defaults hold.
         sizes = [int(arguments.get(name, default)) for name, default in zip(BATCH_ARGUMENTS, (8, 1), strict=True)]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return None
     return math.prod(sizes) * max(1, len(trial.ranks)) if arguments.keys() & set(BATCH_ARGUMENTS) else None
 

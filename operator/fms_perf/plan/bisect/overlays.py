@@ -35,7 +35,7 @@ class GitSource(NamedTuple):
     fragment: str = ""
 
     @classmethod
-    def parse(cls, text: str) -> "GitSource":
+    def parse(cls, text: str) -> GitSource:
         address, mark, fragment = text.removeprefix("git+").partition("#")
         revision = urlsplit(address).path.partition("@")[2]
         return cls(address.removesuffix(f"@{revision}"), revision, mark + fragment)

@@ -51,7 +51,7 @@ class Ends:
     def _is_far_apart(self) -> bool:
         return bool(self._yardstick and self._yardstick.far_apart and not self._is_trend)
 
-    def following(self, symptom: str) -> "Ends":
+    def following(self, symptom: str) -> Ends:
         return Ends(self.history, self.paired, self.comparison, symptom)
 
     def is_like_the_bad_end(self, runs: Sequence[Trial]) -> bool:
