@@ -19,13 +19,13 @@ from tests.entry import ENTRYPOINT, Node
 
 FAULTY = ENTRYPOINT.parent / "benchmarks" / "faulty_trainer.py"
 TRACED = """
-import json, torch
-from fmsperf.profiler import kernels
+import json, torch, torch.utils.checkpoint
+from fmsperf.profiler import kernels, sites
 weight = torch.ones(8, 8, requires_grad=True)
 tracer = kernels.Tracer(gpu=None)
 def head(x):
     return x @ weight
-loss = head(torch.ones(8, 8)).exp().sum()
+loss = HEAD.exp().sum()
 loss.backward()
 events, marks = tracer.stop()
 # No GPU ran, so each product and exponential is given a kernel, as CUDA's part of the trace would.
@@ -33,7 +33,8 @@ for n, op in enumerate([event for event in events if event.get("name") in ("aten
     launch = {**op, "ts": op["ts"] + op["dur"] / 2, "dur": 0, "args": {"correlation": n}}
     events += [{**launch, "cat": "cuda_runtime"}, {**launch, "cat": "kernel", "dur": 1e6}]
 phases = kernels.device_time(events, marks).kernels
-print(json.dumps(sorted((stack[0][2], phase == "backward") for phase in phases for stack in phases[phase])))
+lines = {(sites.own_frames(stack)[0][2], phase == "backward") for phase in phases for stack in phases[phase]}
+print(json.dumps(sorted(lines)))
 """
 
 
@@ -89,8 +90,13 @@ def test_planted_lines_come_first_and_a_scripts_arguments_can_be_overridden(prof
     assert values.items() <= sides[1].arguments.items()
 
 
-def test_in_a_real_trace_forward_and_backward_operators_belong_to_their_forward_lines(tmp_path):
-    (tmp_path / "traced.py").write_text(TRACED)
+@pytest.mark.parametrize(
+    "head",
+    ["head(torch.ones(8, 8))", "torch.utils.checkpoint.checkpoint(head, weight + 1, use_reentrant=True)"],
+    ids=["plain", "reentrant checkpointing"],
+)
+def test_in_a_real_trace_forward_and_backward_operators_belong_to_their_forward_lines(tmp_path, head):
+    (tmp_path / "traced.py").write_text(TRACED.replace("HEAD", head))
     command = [environment().python, tmp_path / "traced.py"]
     printed = subprocess.check_output(command, env={"PYTHONPATH": str(ENTRYPOINT)})
     assert json.loads(printed) == [[7, False], [7, True], [8, False]]
