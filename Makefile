@@ -7,9 +7,8 @@ TOGETHER := --jobs --keep-going --no-print-directory $(if $(filter output-sync,$
 # Each part of the cluster tests has a lab of its own. A cluster that is given has room for one part.
 LABS ?= $(if $(FMS_PERF_TEST_KUBECONFIG),1,2)
 CLUSTER := $(addprefix cluster-,$(shell seq $(LABS)))
-INTEGRATION := integration-1 integration-2
 
-.PHONY: demo check test lint unit integration $(INTEGRATION) $(CLUSTER) generate browser
+.PHONY: demo check test lint unit integration $(CLUSTER) generate browser
 
 # The demo's candidate is slower, so exit code 1, a regression, is success here.
 demo: .venv/installed
@@ -25,10 +24,8 @@ test:
 unit: .venv/installed-dev
 	$(BIN)/pytest -q tests/unit
 
-integration: $(INTEGRATION)
-
-$(INTEGRATION): integration-%: .venv/installed-dev browser
-	$(BIN)/pytest -q --durations=10 --shard=$*/2 tests/integration
+integration: .venv/installed-dev browser
+	$(BIN)/pytest -q --durations=10 tests/integration
 
 # After the browser, since only one apt-get can run at a time.
 $(CLUSTER): cluster-%: .venv/installed-dev browser

@@ -13,7 +13,8 @@ from tests.lab.planted import RELEASES, planted
 
 def test_two_releases_are_compared_with_no_flag_but_the_repository(namespace, repository):
     process = namespace.start_fms_perf("compare-images", "v2.8.2", "v3.0.0", f"--repository={repository}")
-    pod, *_ = wait_until(lambda: namespace.get("pods", "-l", "fms-perf.dev/job,!job-name"))  # a batch Job pulls
+    # A batch Job first pulls the images, which takes minutes on a busy machine.
+    pod, *_ = wait_until(lambda: namespace.get("pods", "-l", "fms-perf.dev/job,!job-name"), timeout=360)
     stdout, stderr = process.communicate(timeout=900)
 
     assert process.returncode == 1, stderr + stdout
