@@ -186,7 +186,7 @@ def test_a_loop_runs_on_to_its_end_and_only_its_arithmetic_is_skipped(tmp_path, 
     assert measured.ranks[0].parts["worst_batch"].shape == 180
     least = {"evaluation": 0.9, "checkpoints": 0.25, "final_save": 0.35}
     assert all(seconds[name] > least[name] for name in least), seconds
-    assert seconds["other_work"] + seconds["data_loading"] > 0.6  # two stalls of 0.5 s, less what a busy core hides
+    assert seconds["other_work"] + seconds["data_loading"] > 0.9
 
 
 @pytest.mark.parametrize(("real_steps", "ending"), [([], ("ok", "skipped")), ([60], ("error", "failed"))])
